@@ -1,0 +1,234 @@
+"""The `geolabel` command. Each subcommand hands its options to the public function of the same name."""
+
+import gc
+import inspect
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from typer import Argument, Option
+
+import geolabel
+from geolabel.console import application, reporting
+from geolabel.options import READ_HELP, ReadOptions, Strategy
+
+app = application(
+    "geolabel",
+    "Turn species records and plot surveys into labels, spatial folds and baselines.",
+    "geolabel aggregate gbif.zip -o patches.parquet",
+)
+
+Files = Annotated[list[Path], Argument(help="One or more files, or a folder of Parquet files.")]
+Sites = Annotated[Path, Argument(help="The places to work on.")]
+Surveys = Annotated[Path, Option(help="Surveys with their species.")]
+Output = Annotated[Path, Option("--output", "-o", help="A .parquet, .csv, .gpkg or .geojson file.")]
+Radius = Annotated[float, Option(help="A site is near if a survey lies this close or closer.")]
+Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
+Scheduler = Annotated[
+    str | None, Option(help="A Dask scheduler's address, or 'local', for data beyond memory.")
+]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+
+
+def command(example: str, *, reads: bool = True) -> Callable[[Callable[..., None]], None]:
+    """Register a subcommand. The decorated function gives its options and help, and has no body of its own."""
+
+    def register(declaration: Callable[..., None]) -> None:
+        name = declaration.__name__
+
+        def run(**options: Any) -> None:
+            as_json = options.pop("json", False)
+            if name == "sample" and options["output"] is None:
+                options["output"] = Path("patches.npz" if options["patch_px"] else "features.parquet")
+            if options.get("threads"):  # Polars and Arrow read these on import
+                os.environ.update(
+                    dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(options["threads"]))
+                )
+            with reporting("geolabel"):
+                result = getattr(geolabel, name)(**options)
+            _show(result, options.get("output"), as_json)
+
+        parameters = list(inspect.signature(declaration).parameters.values())
+        for option, kind in get_type_hints(ReadOptions).items() if reads else ():
+            annotation = Annotated[kind, Option(help=READ_HELP[option])]  # type: ignore[valid-type]
+            parameters.append(
+                inspect.Parameter(option, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(name, help=declaration.__doc__, epilog=f"\b\nExample:\n  geolabel {name} {example}")(run)
+
+    return register
+
+
+def _show(result: Any, output: Path | None, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+    elif isinstance(result, dict):
+        for name, value in result.items():
+            print(f"{name:8}{'no such sites' if value is None else f'{value:.4f}'}")
+    else:
+        print(*getattr(result, "summary", []), f"Wrote {output}", sep="\n")
+
+
+@command("plots.xlsx -o surveys.parquet")
+def convert(file: Files, output: Output = Path("surveys.parquet")) -> None:
+    """Read records, plots or sites as a survey table."""
+
+
+@command("gbif.zip --strategy balanced -o patches.parquet")
+def aggregate(
+    records: Files,
+    strategy: Annotated[
+        Strategy,
+        Option(help="An absorbed survey gets its own patch: always, if it has a rare species, or never."),
+    ] = "balanced",
+    patch_size_m: Annotated[float, Option(help="The side of the square.")] = 640,
+    rare_below: Annotated[int, Option(help="A species is rare if fewer surveys hold it.")] = 100,
+    patch_crs: Annotated[
+        str | None, Option(help="Align the squares to this projected grid, not to north.")
+    ] = None,
+    max_year_gap: Annotated[
+        int | None, Option(help="Merge only surveys this many years apart or fewer.")
+    ] = None,
+    members: Annotated[
+        Path | None, Option(help="List each patch's surveys in this .parquet or .csv.")
+    ] = None,
+    footprints: Annotated[bool, Option("--footprints", help="Write patch polygons to a GIS file.")] = False,
+    scheduler: Scheduler = None,
+    threads: Threads = None,
+    output: Output = Path("aggregated.parquet"),
+) -> None:
+    """Merge the presence-only records within each patch.
+
+    Surveys less certain than half a patch are left out, unless --max-uncertainty-m says otherwise.
+    """
+
+
+@command("sites.csv --pa plots.csv -o partition.parquet")
+def partition(
+    sites: Sites,
+    pa: Annotated[Path, Option(help="Presence-absence surveys.")],
+    radius_km: Radius = 10,
+    scheduler: Scheduler = None,
+    threads: Threads = None,
+    output: Output = Path("partition.parquet"),
+) -> None:
+    """Split sites into those near a survey and those far from any."""
+
+
+@command("sites.csv --surveys plots.csv --k 5 --min-share 0.8 -o votes.csv")
+def vote(
+    sites: Sites,
+    surveys: Surveys,
+    k: Annotated[int, Option(help="How many of the nearest surveys vote.")] = 5,
+    min_share: Annotated[
+        float, Option(help="A species needs more than this share. 0 gives every share.")
+    ] = 0.8,
+    weighted: Annotated[bool, Option("--weighted", help="Weigh each vote by 1 / (km + 5).")] = False,
+    scheduler: Scheduler = None,
+    threads: Threads = None,
+    output: Output = Path("votes.parquet"),
+) -> None:
+    """Label sites with the species that their nearest surveys agree on."""
+
+
+@command("sites.csv --surveys plots.csv --radius-km 10 -o neighbors.parquet")
+def neighbors(
+    sites: Sites,
+    surveys: Surveys,
+    radius_km: Annotated[float, Option(help="How far to look.")] = 10,
+    same_year: Annotated[bool, Option("--same-year", help="Count only surveys of the site's year.")] = False,
+    leave_out_block_km: Annotated[
+        float | None,
+        Option(help="Ignore surveys in the site's own block of this size, for training features."),
+    ] = None,
+    threads: Threads = None,
+    output: Output = Path("neighbors.parquet"),
+) -> None:
+    """Give sites the distance-weighted species of the surveys around them."""
+
+
+@command("plots.csv --folds 5 --block-km 10 -o folds.gpkg")
+def folds(
+    surveys: Files,
+    folds: Annotated[int, Option(help="How many folds.")] = 5,
+    block_km: Annotated[float, Option(help="The side of a block.")] = 10,
+    buffer_km: Annotated[float, Option(help="Mark surveys this close to another fold.")] = 1,
+    seed: Seed = 0,
+    threads: Threads = None,
+    output: Output = Path("folds.parquet"),
+) -> None:
+    """Deal spatial blocks into buffered cross-validation folds."""
+
+
+@command("votes.csv --truth held_out.csv --pa plots.csv")
+def score(
+    predictions: Annotated[Path, Argument(help="Species by survey id.")],
+    truth: Surveys,
+    pa: Annotated[Path | None, Option(help="Training surveys, to score near and far sites apart.")] = None,
+    radius_km: Radius = 10,
+    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score predictions by F1 per survey, averaged."""
+
+
+@command("plots.csv climate.tif soil.tif -o features.parquet")
+def sample(
+    sites: Sites,
+    rasters: Annotated[list[Path], Argument(help="Rasters in any CRS.")],
+    patch_px: Annotated[int | None, Option(help="Cut a square of this many pixels around each site.")] = None,
+    threads: Threads = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="By default features.parquet, or patches.npz for patches.")
+    ] = None,
+) -> None:
+    """Read raster values, or patches, at sites."""
+
+
+@command("--bbox 5.9,45.8,10.5,47.8 --cell-km 2 -o grid.parquet")
+def grid(
+    area: Annotated[
+        Path | None, Argument(help="A GIS file of polygons, or any table to cover the extent of.")
+    ] = None,
+    bbox: Annotated[str | None, Option(help="West, south, east and north, in degrees.")] = None,
+    cell_km: Annotated[float, Option(help="The side of a cell.")] = 1,
+    output: Output = Path("grid.parquet"),
+) -> None:
+    """Make evenly spaced sites that cover an area, for range maps."""
+
+
+@command("plots.csv gbif.zip patches.parquet -o report.html")
+def report(
+    files: Annotated[list[Path], Argument(help="The tables to compare.")],
+    pa: Annotated[
+        Path | None, Option(help="Presence-absence surveys, to measure the others' distance to.")
+    ] = None,
+    radius_km: Radius = 10,
+    output: Annotated[Path, Option("--output", "-o", help="An .html file.")] = Path("report.html"),
+) -> None:
+    """Draw maps and histograms on one self-contained page."""
+
+
+@command("--pa-surveys 2000 --po-records 20000 -o simulated", reads=False)
+def simulate(
+    species: Annotated[int, Option(help="How many virtual species.")] = 120,
+    pa_surveys: Annotated[int, Option(help="How many presence-absence surveys.")] = 1500,
+    po_records: Annotated[int, Option(help="How many presence-only records.")] = 10000,
+    test_sites: Annotated[int, Option(help="How many test sites, half of them far.")] = 400,
+    seed: Seed = 0,
+    output: Annotated[Path, Option("--output", "-o", help="A new folder.")] = Path("simulated"),
+) -> None:
+    """Simulate virtual species, with surveys, records and test sites."""
+
+
+def main() -> None:
+    """Run the command line."""
+    gc.disable()  # imports make many objects and no garbage, and the work is in arrays
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin at start-up
+    try:
+        app()
+    finally:
+        gc.freeze()  # spares a last collection at exit

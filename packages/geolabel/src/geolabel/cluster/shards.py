@@ -1,0 +1,213 @@
+"""A folder of Parquet files, read by Dask workers into shards of the survey table, cut by id.
+
+Tasks pass large tables through a scratch folder and write whole files, so any of them may run twice.
+"""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from geolabel.errors import InputError, naming
+from geolabel.files import whole
+from geolabel.io import grouping, writers
+from geolabel.io.reading import Reader, expand, summarise
+from geolabel.io.records import Kind, Tally
+from geolabel.io.tables import RowGroups, name_of
+from geolabel.options import ReadOptions, Source
+from geolabel.parallel import report_progress, thread_count
+from geolabel.sitewise import Job, annotate
+from geolabel.surveys import digest
+
+TASK_ROWS = 2_000_000
+LEAST_TASKS = 4
+SAMPLE_ROWS = 1000
+
+
+class Shards:
+    """A context in which `files` hold consecutive parts of the survey table, of `sizes` surveys each."""
+
+    def __init__(
+        self, source: Source, kind: Kind, reader: Reader, scheduler: str, threads: int | None
+    ) -> None:
+        self.source, self.kind, self.reader, self.scheduler, self.threads = (
+            source,
+            kind,
+            reader,
+            scheduler,
+            threads,
+        )
+
+    def __enter__(self) -> "Shards":
+        pieces = _pieces(self.source)
+        with ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="geolabel-")))
+            self.client = _connect(self.scheduler, self.threads, stack)
+            if not all(self.client.run(Path.is_dir, self.folder).values()):
+                raise InputError(
+                    f"the workers cannot see {self.folder}: set TMPDIR to a folder that all share"
+                )
+            self._read(pieces)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def map(self, task: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """The results of `function(*arguments)` on the workers, for each of `calls`."""
+        from distributed import KilledWorker, as_completed
+
+        futures = [self.client.submit(function, *arguments, pure=False) for arguments in calls]
+        results = {}
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                results[future.key] = future.result()
+                report_progress(task, len(results), len(futures))
+        except KilledWorker:
+            raise InputError(
+                f"{task}: workers keep dying, probably for lack of memory; each needs 4 GB"
+            ) from None
+        return [results[future.key] for future in futures]
+
+    def paths(self, name: str, count: int) -> list[Path]:
+        """Names for scratch files."""
+        return [self.folder / f"{name}-{index}.parquet" for index in range(count)]
+
+    def _read(self, pieces: list[RowGroups]) -> None:
+        name, options = name_of(self.source), self.reader.options_for(self.kind)
+        cleaned = self.paths("records", len(pieces))
+        calls = [(piece, self.kind, options, path) for piece, path in zip(pieces, cleaned, strict=True)]
+        tally, samples = Tally(), []
+        for sample, counts, seen in self.map("Reading", _clean, calls):
+            tally.add(counts)
+            samples.append(sample)
+            self.reader.seen += seen
+        sample = grouping.combine(samples)
+        ranges = id_ranges(sample["survey_id"], max(tally.read // TASK_ROWS + 1, LEAST_TASKS))
+        files = self.paths("surveys", len(ranges))
+        calls = [
+            (cleaned, sample.schema, *bounds, options, path)
+            for bounds, path in zip(ranges, files, strict=True)
+        ]
+        with naming(name):
+            results = self.map("Grouping", _group, calls)
+        for path in cleaned:
+            path.unlink()
+        for _, counts, _ in results:
+            tally.add(counts)
+        self.files = [path for path, (size, *_) in zip(files, results, strict=True) if size]
+        self.sizes = [size for size, *_ in results if size]
+        self.summary = summarise(name, tally, sum(self.sizes))
+        self.sample = pl.concat(sample for size, _, sample in results if size)
+        self.digest = digest(pl.read_parquet(path) for path in self.files)
+
+    def annotate(self, job: Job) -> Iterator[pl.DataFrame]:
+        """Chunks of the sites with the columns that `job` adds. Each worker holds all of the job's surveys."""
+        outputs, shared = self.paths("annotated", len(self.files)), self.client.submit(_same, job, pure=False)
+        self.map(
+            job.command.capitalize(),
+            _annotate,
+            [(shared, *pair) for pair in zip(self.files, outputs, strict=True)],
+        )
+        for path in outputs:
+            yield from pl.scan_parquet(path).collect_batches(chunk_size=1 << 17)
+
+
+def id_ranges(sample: pl.Series, count: int) -> list[tuple[Any, Any]]:
+    """About `count` ranges that cover all ids and share `sample` evenly. None is an open end."""
+    ordered = sample.sort()
+    cuts = ordered.gather([len(ordered) * part // count for part in range(1, count if len(ordered) else 0)])
+    bounds = [None, *cuts.unique(maintain_order=True), None]
+    return list(zip(bounds, bounds[1:], strict=False))
+
+
+def between(column: str, low: Any, high: Any) -> pl.Expr:
+    """A filter for one of `id_ranges`."""
+    above = pl.lit(True) if low is None else pl.col(column) >= low
+    return above if high is None else above & (pl.col(column) < high)
+
+
+def save(table: pl.DataFrame, path: Path) -> None:
+    """Write a scratch file in small row groups, so that a filter on its sorted column skips most of it."""
+    with whole(path) as scratch:
+        table.write_parquet(scratch, compression="lz4", row_group_size=1 << 14)
+
+
+def _pieces(source: Source) -> list[RowGroups]:
+    pieces = []
+    for part in expand(source):
+        if not isinstance(part, str | Path) or Path(part).suffix.lower() != ".parquet":
+            raise InputError(
+                f"{name_of(part)}: with a scheduler, the input must be Parquet files or a folder of them"
+            )
+        with naming(part, OSError, pl.exceptions.PolarsError):
+            path = Path(part).resolve()
+            rows = pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
+        pieces += [
+            RowGroups(path, start, min(TASK_ROWS, rows - start)) for start in range(0, rows, TASK_ROWS)
+        ]
+    if not pieces:
+        raise InputError(f"{name_of(source)}: it has no rows")
+    return pieces
+
+
+def _connect(scheduler: str, threads: int | None, stack: ExitStack) -> Any:
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError:
+        raise InputError("a scheduler needs Dask: install geolabel with its [dask] extra") from None
+    address: Any = scheduler
+    if scheduler == "local":
+        address = LocalCluster(
+            n_workers=thread_count(threads),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.ERROR,
+            env={"POLARS_MAX_THREADS": "1"},
+        )
+        stack.enter_context(address)
+    with naming(f"scheduler {scheduler}", OSError, ValueError):
+        client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
+        client.wait_for_workers(1, timeout=120)
+    return client
+
+
+def _sample(table: pl.DataFrame, step: int) -> pl.DataFrame:
+    return table.gather_every(max(step, 1))
+
+
+def _clean(
+    piece: RowGroups, kind: Kind, options: ReadOptions, path: Path
+) -> tuple[pl.DataFrame, Tally, list[str]]:
+    reader = Reader(options)
+    records, tally = reader.records(piece, kind)
+    records = records.sort("survey_id")
+    save(records, path)
+    return _sample(records, records.height // SAMPLE_ROWS), tally, reader.seen
+
+
+def _group(
+    files: list[Path], schema: pl.Schema, low: Any, high: Any, options: ReadOptions, path: Path
+) -> tuple[int, Tally, pl.DataFrame]:
+    scans = [pl.scan_parquet(file) for file in files]
+    ids = pl.col("survey_id").cast(schema["survey_id"])
+    parts = pl.collect_all(scan.with_columns(ids).filter(between("survey_id", low, high)) for scan in scans)
+    tally = Tally()
+    table = grouping.group(grouping.combine(parts), options, tally)
+    save(table, path)
+    return table.height, tally, _sample(table, table.height // SAMPLE_ROWS)
+
+
+def _same(job: Job) -> Job:
+    return job
+
+
+def _annotate(job: Job, source: Path, target: Path) -> None:
+    writers.write(annotate(job, pl.read_parquet(source), 1), target, {})

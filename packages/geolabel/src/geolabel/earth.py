@@ -1,0 +1,91 @@
+"""The WGS84 ellipsoid: radii, Earth-centred coordinates, geodesic lengths and reprojection."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from geolabel.errors import InputError
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
+A = 6378137.0
+E2 = (2 - 1 / 298.257223563) / 298.257223563
+WGS84 = "EPSG:4326"
+SHORT_CHORD_M = 500_000.0
+
+
+def wrap(degrees: Any) -> Any:
+    """Longitudes, or differences of them, brought within ±180°."""
+    return (degrees + 180) % 360 - 180
+
+
+def metres_per_degree(lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ground length of a degree of longitude and of a degree of latitude, at `lat`."""
+    cos = np.cos(np.radians(lat))
+    w2 = 1 - E2 + E2 * cos * cos
+    normal = A * np.pi / 180 / np.sqrt(w2)
+    return normal * cos, normal * (1 - E2) / w2
+
+
+def cartesian(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Earth-centred coordinates in metres, of shape (n, 3)."""
+    lam, phi = np.radians(lon), np.radians(lat)
+    sin = np.sin(phi)
+    normal = A / np.sqrt(1 - E2 * sin * sin)
+    across = normal * np.cos(phi)
+    return np.column_stack([across * np.cos(lam), across * np.sin(lam), normal * (1 - E2) * sin])
+
+
+def arc_m(chord2: Any, z1: Any, z2: Any) -> Any:
+    """The geodesic over a chord, from its squared length and its ends' heights above the equator.
+
+    The chord is bent by the ellipsoid's curvature along it. That is within a micrometre of the true geodesic
+    at 10 km and 2 mm at `SHORT_CHORD_M`, and is plain arithmetic, which NumPy and Numba both run.
+    """
+    stretch = E2 / (1 - E2)
+    mid2 = (z1 + z2) ** 2 / (4 * A * A - chord2)
+    bend = (chord2 + stretch * (z1 - z2) ** 2) ** 2 / (
+        (chord2 + 1e-30) * A * A * (1 + stretch / (1 - E2) * mid2)
+    )
+    return np.sqrt(chord2) * (1 + bend * (1 / 24 + bend * (3 / 640 + bend * 5 / 7168)))
+
+
+def distance_km(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Geodesic distances between Earth-centred points of one shape (..., 3)."""
+    step = a - b
+    chord2 = np.einsum("...i,...i->...", step, step)
+    metres = arc_m(np.minimum(chord2, SHORT_CHORD_M**2), a[..., 2], b[..., 2])
+    long = chord2 > SHORT_CHORD_M**2
+    if long.any():
+        from pyproj import Geod
+
+        metres[long] = Geod(ellps="WGS84").inv(*_degrees(a[long]), *_degrees(b[long]))[2]
+    return metres / 1000
+
+
+def _degrees(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, y, z = points.T
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, (1 - E2) * np.hypot(x, y)))
+
+
+def parse_crs(crs: object) -> "CRS":
+    """A CRS from anything that PROJ knows."""
+    import pyproj
+
+    try:
+        return pyproj.CRS.from_user_input(crs)
+    except pyproj.exceptions.CRSError:
+        raise InputError(f"{crs!r} is not a known CRS; write it like EPSG:3035") from None
+
+
+def reproject(x: np.ndarray, y: np.ndarray, source: object, target: object) -> tuple[np.ndarray, np.ndarray]:
+    """Points in another CRS, east first. Those that it cannot hold become infinite."""
+    import pyproj
+
+    try:
+        transformer = pyproj.Transformer.from_crs(parse_crs(source), parse_crs(target), always_xy=True)
+    except pyproj.exceptions.ProjError:
+        raise InputError("the CRS is not tied to a place on Earth") from None
+    x, y = transformer.transform(x, y)
+    return np.atleast_1d(x), np.atleast_1d(y)

@@ -1,0 +1,105 @@
+"""Tables inside `.gz` and `.zip` files, Darwin Core Archives among them."""
+
+import gzip
+import shutil
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import IO
+from xml.etree import ElementTree
+
+from geolabel.errors import InputError
+from geolabel.io.columns import listing
+from geolabel.io.delimited import Dialect
+
+MAX_BYTES = 200 << 30
+MAX_RATIO = 500  # tables pack about 10 to 1, and wide ones of zeros 100 to 1
+ANY_RATIO_BYTES = 256 << 20
+_TABLES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".xlsx", ".gpkg", ".geojson", ".shp")
+
+
+def check_size(size: int, packed: int | None = None) -> None:
+    """Refuse a table, or an archive's content, past the limits."""
+    if size > MAX_BYTES:
+        raise InputError(f"it holds more than the limit of {MAX_BYTES >> 30} GB; split it into Parquet files")
+    if packed is not None and size > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
+        raise InputError(f"it unpacks to over {MAX_RATIO} times its size, the limit; unpack it yourself")
+
+
+def check_zip(path: Path) -> None:
+    """Refuse a zip file or workbook whose directory promises too much."""
+    with zipfile.ZipFile(path) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
+
+
+def gunzip(path: Path, scratch: Path) -> Path:
+    """Unpack a `.gz` file into `scratch`."""
+    target, packed = scratch / path.stem, path.stat().st_size
+    with path.open("rb") as raw, gzip.open(raw) as source, target.open("wb") as copy:
+        while block := source.read(1 << 22):
+            check_size(copy.tell() + len(block), min(raw.tell(), packed))
+            copy.write(block)
+    return target
+
+
+def unzip(path: Path, scratch: Path, member: str | None) -> tuple[Path, Dialect | None]:
+    """Unpack an archive's one table into `scratch`. A Darwin Core Archive also tells its dialect."""
+    check_zip(path)
+    with zipfile.ZipFile(path) as archive:
+        files = [PurePosixPath(name) for name in archive.namelist() if not name.startswith("__MACOSX")]
+        dialect = None
+        if member is None and (meta := next((file for file in files if file.name == "meta.xml"), None)):
+            with archive.open(str(meta)) as description:
+                location, dialect = _darwin_core(description)
+            member = str(meta.parent / location)
+        tables = [file for file in files if file.suffix.lower() in _TABLES]
+        if member is not None:
+            tables = [file for file in files if member in (str(file), file.name)]
+        elif len(tables) > 1:  # eBird packs its terms of use beside the table
+            prose = (
+                "readme",
+                "license",
+                "licence",
+                "terms",
+                "citation",
+                "recommended",
+                "rights",
+                "bcr",
+                "iba",
+                "usfws",
+            )
+            tables = [
+                file
+                for file in tables
+                if not file.name.lower().startswith(prose) and "_sampling" not in file.name
+            ]
+        if len(tables) != 1:
+            raise InputError(
+                f"name the table to read with --layer; the archive holds {listing(files) or 'nothing'}"
+            )
+        table = tables[0]
+        for file in files:
+            if file == table or (table.suffix.lower() == ".shp" and file.with_suffix(table.suffix) == table):
+                with archive.open(str(file)) as source, (scratch / file.name).open("wb") as copy:
+                    shutil.copyfileobj(source, copy, 1 << 22)
+    return scratch / table.name, dialect
+
+
+def _darwin_core(description: IO[bytes]) -> tuple[str, Dialect]:
+    core = ElementTree.parse(description).find("{*}core")
+    location = None if core is None else core.findtext("{*}files/{*}location")
+    if core is None or not location:
+        raise InputError("its meta.xml names no core table")
+    if not core.get("rowType", "Occurrence").endswith("Occurrence"):
+        raise InputError(
+            f"its core table is {core.get('rowType')}, not occurrences; name a table with --layer"
+        )
+    terms = {
+        int(field.attrib["index"]): field.get("term", "").rpartition("/")[2]
+        for field in core.iterfind("{*}field[@index]")
+    }
+    return location.strip(), Dialect(
+        separator=core.get("fieldsTerminatedBy", ",").replace("\\t", "\t"),
+        names=[terms.get(index, "") for index in range(max(terms, default=0) + 1)],
+        skip=int(core.get("ignoreHeaderLines", "0")),
+        quoted=core.get("fieldsEnclosedBy", '"') != "",
+    )

@@ -1,0 +1,101 @@
+"""The year and the calendar day of each record."""
+
+import re
+from datetime import date, datetime, timedelta
+
+import polars as pl
+
+from geolabel.errors import InputError
+from geolabel.io import values
+
+_ISO = r"^(?P<year>[12]\d{3})(?:[-/.]?(?P<month>\d\d?)(?:[-/.]?(?P<day>\d\d?))?)?(?:$|[T /])"
+_NUMERIC = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4})"
+_DAY = pl.col("year") * 10000 + pl.col("month").fill_null(0) * 100 + pl.col("day").fill_null(0)
+
+
+def years_and_days(
+    frame: pl.DataFrame, roles: dict[str, str], *, need_day: bool, order: str | None
+) -> tuple[pl.Series | None, pl.Series | None]:
+    """Years, and days as the number YYYYMMDD with zeros for unknown parts. None where the table has neither."""
+    parts = {
+        part: _whole(frame[roles[part]], strict=part == "year")
+        for part in (("year", "month", "day") if need_day else ("year",))
+        if part in roles
+    }
+    complete = len(parts) == (3 if need_day else 1) and not parts["year"].has_nulls()
+    if "date" in roles and not complete:
+        cells = frame[roles["date"]]
+        if len(parts) == (3 if need_day else 1):
+            cells = values.blank(cells, parts["year"].is_not_null())
+        days = _days(cells, order if need_day else order or "any")
+        for part, found in {"year": days // 10000, "month": days // 100 % 100, "day": days % 100}.items():
+            parts[part] = parts[part].fill_null(found) if part in parts else found
+    if "year" not in parts:
+        return None, None
+    table = pl.DataFrame(parts).with_columns(
+        pl.lit(0).alias(part) for part in ("month", "day") if part not in parts
+    )
+    return parts["year"].alias("year"), table.select(_DAY).to_series() if need_day else None
+
+
+def _whole(cells: pl.Series, *, strict: bool) -> pl.Series:
+    if not cells.dtype.is_integer():
+        cells = values.numbers(cells) if strict else _month_or_day(cells)
+    return cells.cast(pl.Int64, strict=False)
+
+
+def _month_or_day(cells: pl.Series) -> pl.Series:
+    parsed = values.try_numbers(cells)
+    if cells.dtype != pl.String or parsed.null_count() == cells.null_count():
+        return parsed
+    months = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+    named = values.text(cells).str.slice(0, 3).str.to_lowercase()
+    return parsed.fill_null(named.replace_strict(months, list(range(1, 13)), default=None))
+
+
+def _days(cells: pl.Series, order: str | None) -> pl.Series:
+    if cells.dtype.is_temporal():
+        cells = cells.dt.date()
+    # Only the day matters, and there are few distinct days.
+    cells = values.text(cells).str.replace(r"(?:[T ,]+\d\d?:\d\d.*|\.0)$", "")
+    distinct = cells.drop_nulls().unique().sort()
+    distinct = distinct.filter(distinct.str.contains(r"[1-9]"))
+    iso = values.blank(distinct, distinct.str.contains(r"^\d{5}$")).str.extract_groups(_ISO).struct.unnest()
+    days = iso.cast(pl.Int64).select(_DAY).to_series()
+    other = days.is_null().arg_true()
+    if len(other):
+        written = distinct.gather(other).to_list()
+        day_first = _day_first(written, cells.name, order)
+        days = days.scatter(other, [_parse(cell, cells.name, day_first) for cell in written])
+    return cells.replace_strict(distinct, days, default=None, return_dtype=pl.Int64)
+
+
+def _day_first(written: list[str], column: str, order: str | None) -> bool:
+    found = [match for cell in written if (match := re.match(_NUMERIC, cell))]
+    if order is not None:
+        return order == "dmy"
+    if any(int(match[1]) > 12 or match[2] == "." for match in found):
+        return True
+    doubtful = [match[0] for match in found if int(match[1]) != int(match[3])]
+    if doubtful and all(int(match[3]) <= 12 for match in found):
+        raise InputError(
+            f"{doubtful[0]!r} in column {column!r} may be day first or month first: pass --date-order dmy or mdy"
+        )
+    return False
+
+
+def _parse(cell: str, column: str, day_first: bool) -> int:
+    from dateutil import parser
+
+    if re.fullmatch(r"\d{5}(\.\d+)?", cell):  # a spreadsheet's count of days
+        day = date(1899, 12, 30) + timedelta(int(cell[:5]))
+    elif not re.search(r"\d{4}", cell):
+        raise InputError(
+            f"{cell[:60]!r} in column {column!r} has no four-digit year: save dates as 2024-02-01"
+        )
+    else:
+        try:
+            day = parser.parse(cell, dayfirst=day_first, default=datetime(1, 1, 1), ignoretz=True)
+        except (ValueError, OverflowError):
+            raise InputError(f"{cell[:60]!r} in column {column!r} is not a date: write 2024-02-01") from None
+    return day.year * 10000 + day.month * 100 + day.day

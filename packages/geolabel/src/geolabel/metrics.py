@@ -1,0 +1,87 @@
+"""Per-survey F1."""
+
+import logging
+from typing import Unpack
+
+import numpy as np
+import polars as pl
+
+from geolabel.errors import InputError
+from geolabel.io.columns import listing
+from geolabel.io.reading import Reader
+from geolabel.io.tables import name_of
+from geolabel.labels import comparable, flatten
+from geolabel.options import ReadOptions, Source
+from geolabel.proximity import partition
+
+log = logging.getLogger(__name__)
+
+
+def score(
+    predictions: Source,
+    *,
+    truth: Source,
+    pa: Source | None = None,
+    radius_km: float = 10,
+    **options: Unpack[ReadOptions],
+) -> dict[str, float | None]:
+    """F1 per survey, averaged, as `f1`. Empty against empty scores 1; a missing prediction is an error.
+
+    Args:
+        predictions: Species by survey id. They need no coordinates.
+        truth: The surveys to score against.
+        pa: Training surveys. With them come `f1_near` and `f1_far`, which are None where there is no such site.
+        radius_km: What counts as near.
+
+    >>> import geolabel, polars as pl
+    >>> truth = pl.DataFrame({"survey_id": [1, 2], "lon": 8.0, "lat": 47.0, "species": [[3, 5, 7], []]})
+    >>> geolabel.score(pl.DataFrame({"surveyId": [1, 2], "predictions": ["5", ""]}), truth=truth)
+    {'f1': 0.75}
+    """
+    with Reader(options) as reader:
+        predicted, actual = reader.read(predictions, "predictions"), reader.read(truth)
+        known = None if pa is None else reader.read(pa, need_species=False)
+    for line in [*predicted.summary, *actual.summary, *overlap_warning(predicted.table, actual.table)]:
+        log.info(line)
+    ids, given = comparable(actual.table["survey_id"], predicted.table["survey_id"])
+    rows = ids.replace_strict(given, pl.Series(np.arange(len(given))), default=None)
+    if rows.has_nulls():
+        lacking = ids.filter(rows.is_null()).to_list()
+        raise InputError(
+            f"{name_of(predictions)}: no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}"
+        )
+    scores = f1_per_survey(predicted.table["species"].gather(rows), actual.table["species"])
+    result: dict[str, float | None] = {"f1": float(scores.mean())}
+    if known is not None:
+        sides = partition(actual, pa=known, radius_km=radius_km)
+        for line in [*known.summary, *(line for line in sides.summary if line.startswith("Warning"))]:
+            log.info(line)
+        for side in ("near", "far"):
+            chosen = scores[(sides.table["partition"] == side).to_numpy()]
+            result[f"f1_{side}"] = float(chosen.mean()) if len(chosen) else None
+    return result
+
+
+def f1(hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """F1 from the number of species in both lists, and the lists' combined length."""
+    return np.where(sizes > 0, 2 * hits / np.maximum(sizes, 1), 1.0)
+
+
+def f1_per_survey(predicted: pl.Series, actual: pl.Series) -> np.ndarray:
+    """The F1 of each pair of species lists."""
+    if predicted.dtype != actual.dtype:
+        predicted, actual = predicted.cast(pl.List(pl.String)), actual.cast(pl.List(pl.String))
+    hits = predicted.list.set_intersection(actual).list.len()
+    return f1(hits.to_numpy(), (predicted.list.len() + actual.list.len()).to_numpy())
+
+
+def overlap_warning(a: pl.DataFrame, b: pl.DataFrame) -> list[str]:
+    """A warning if two tables share under a tenth of the smaller one's species."""
+    one, other = comparable(flatten(a["species"]).unique().sort(), flatten(b["species"]).unique().sort())
+    shared = one.is_in(other.implode()).sum()
+    if 10 * shared >= min(len(one), len(other)):
+        return []
+    return [
+        f"Warning: the two tables share only {shared} species. They probably name species differently, "
+        f"as {one[0]!r} and {other[0]!r}."
+    ]

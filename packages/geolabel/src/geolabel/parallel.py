@@ -1,0 +1,51 @@
+"""Chunks of work on threads, in order and with a bounded number in flight."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from geolabel.errors import require_range
+
+A = TypeVar("A")
+B = TypeVar("B")
+log = logging.getLogger(__name__)
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or the number of cores that this process may use."""
+    require_range("threads", threads, 1, 4096)
+    return threads or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """Consecutive slices that cover `length` items. There is always at least one."""
+    return [slice(start, min(start + size, length)) for start in range(0, max(length, 1), size)]
+
+
+def report_progress(task: str, done: int, total: int) -> None:
+    """Log progress at debug level, in a form that the command line draws as a bar."""
+    log.debug("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
+
+
+def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, task: str) -> Iterator[B]:
+    """Like `map`, on threads. At most one result per thread waits for the consumer."""
+    workers = thread_count(threads)
+    with ThreadPoolExecutor(workers) as pool:
+        ahead = workers if workers > 1 else 0  # with one thread, the consumer's work does not overlap either
+        pending: deque[Future[B]] = deque(pool.submit(function, item) for item in items[:ahead])
+        for done in range(len(items)):
+            if done + ahead < len(items):
+                pending.append(pool.submit(function, items[done + ahead]))
+            yield pending.popleft().result()
+            report_progress(task, done + 1, len(items))
+
+
+def together(steps: Sequence[Callable[[], Any]], threads: int | None) -> list[Any]:
+    """The results of unrelated steps, run at once where there are threads for that."""
+    with ThreadPoolExecutor(min(thread_count(threads), len(steps))) as pool:
+        return list(pool.map(lambda step: step(), steps))

@@ -1,0 +1,120 @@
+"""What `partition`, `vote` and `neighbors` share: adding columns to sites, a chunk at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any, Protocol
+
+import polars as pl
+
+from geolabel.files import check_output
+from geolabel.io.grouping import in_order
+from geolabel.io.reading import Reader, given
+from geolabel.options import FilePath, ReadOptions, Source
+from geolabel.parallel import imap, together
+from geolabel.surveys import Surveys, deliver, provenance
+
+
+class Job(Protocol):
+    """Work on each site, given the surveys."""
+
+    command: str
+    parameters: dict[str, Any]
+    needs: str
+    """A module that is slow to import, which is loaded while the inputs are read."""
+
+    def prepare(self, surveys: pl.DataFrame) -> None: ...
+
+    def cut(self, sites: pl.DataFrame) -> list[slice]:
+        """Chunks whose results are of bounded size."""
+
+    def __call__(self, sites: pl.DataFrame) -> list[pl.Series]: ...
+
+
+def annotate(job: Job, sites: pl.DataFrame, threads: int | None) -> Iterator[pl.DataFrame]:
+    """Chunks of the sites with the columns that `job` adds."""
+    if job.command != "partition":
+        sites = sites.drop("species", "share", "weight", strict=False)
+
+    def one(part: slice) -> pl.DataFrame:
+        return in_order(sites[part].with_columns(job(sites[part])))
+
+    return imap(one, job.cut(sites), threads, job.command.capitalize())
+
+
+def run(
+    job: Job,
+    sites: Source,
+    surveys: Source,
+    options: ReadOptions,
+    output: FilePath | None,
+    threads: int | None,
+    scheduler: str | None = None,
+) -> Surveys:
+    """Read both inputs, do `job`, and deliver the result."""
+    check_output(output, sites, surveys)
+    partition = job.command == "partition"
+    with ExitStack() as stack:
+        reader = stack.enter_context(Reader(options))
+
+        def read_surveys() -> Surveys:
+            known = reader.read(surveys, need_species=not partition)
+            import_module(job.needs)
+            job.prepare(known.table)
+            return known
+
+        if scheduler is None:
+            known, places = together([read_surveys, lambda: reader.read(sites, "sites")], threads)
+            chunks, glimpse = annotate(job, places.table, threads), places.table
+        else:
+            from geolabel.cluster.shards import Shards
+
+            known = read_surveys()
+            places = stack.enter_context(Shards(sites, "sites", reader, scheduler, threads))
+            chunks, glimpse = places.annotate(job), places.sample
+        reader.check_columns()
+        digests = {"sites": places.digest, "pa" if partition else "surveys": known.digest}
+        origin = provenance(job.command, job.parameters | given(options), **digests)
+        summary = [*places.summary, *known.summary, *swap_warning(glimpse, known.table)]
+        counts: Counter[str] = Counter()
+        result = deliver(_counting(chunks, counts, partition), origin, summary, output)
+    if partition:
+        last = f"{counts['near']:,} near and {counts['sites'] - counts['near']:,} far"
+    else:
+        last = f"{counts['species'] / counts['sites']:.1f} species each, {counts['empty']:,} with none"
+    result.summary.append(f"{counts['sites']:,} sites: {last}")
+    return result
+
+
+def _counting(
+    chunks: Iterator[pl.DataFrame], counts: Counter[str], partition: bool
+) -> Iterator[pl.DataFrame]:
+    for chunk in chunks:
+        counts["sites"] += chunk.height
+        if partition:
+            counts["near"] += int((chunk["partition"] == "near").sum())
+        else:
+            lengths = chunk["species"].list.len()
+            counts.update(species=int(lengths.sum()), empty=int((lengths == 0).sum()))
+        yield chunk
+
+
+def swap_warning(a: pl.DataFrame, b: pl.DataFrame) -> list[str]:
+    """A warning if two tables' extents meet only with longitude and latitude swapped."""
+
+    def meet(one: pl.Series, other: pl.Series) -> bool:
+        low, high, other_low, other_high = (
+            float(part.gather_every(len(part) // 1000 + 1).quantile(q) or 0)
+            for part in (one, other)
+            for q in (0.02, 0.98)
+        )
+        return low - 1 <= other_high and other_low - 1 <= high
+
+    if (
+        not (meet(a["lon"], b["lon"]) and meet(a["lat"], b["lat"]))
+        and meet(a["lon"], b["lat"])
+        and meet(a["lat"], b["lon"])
+    ):
+        return ["Warning: the two tables cover the same area only if lon and lat are swapped in one of them."]
+    return []

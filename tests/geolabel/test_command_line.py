@@ -1,0 +1,69 @@
+import inspect
+import json
+import os
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+import typer
+from commands import run
+
+import geolabel
+from geolabel import cli
+from geolabel.options import READ_HELP
+
+
+def test_from_simulation_to_score(tmp_path):
+    def geo(line):
+        return run("geolabel", *line.split(), cwd=tmp_path).stdout
+
+    geo("simulate --pa-surveys 300 --po-records 1000 --test-sites 100 -o .world")
+    assert "patches (balanced)" in geo("aggregate .world/po.csv --threads 1")
+    assert "50 near and 50 far" in geo("partition .world/test_sites.csv --pa .world/pa.csv")
+    geo("vote partition.parquet --surveys .world/pa.csv --min-share 0.3 -o votes.csv")
+    scores = json.loads(geo("score votes.csv --truth .world/test_truth.csv --pa .world/pa.csv --json"))
+    assert scores["f1_near"] > scores["f1"] > scores["f1_far"]
+    origin = json.loads(pl.read_parquet_metadata(tmp_path / "partition.parquet")["geolabel"])
+    assert (origin["format_version"], origin["command"], origin["parameters"]) == (
+        1,
+        "partition",
+        {"radius_km": 10},
+    )
+    assert origin["inputs"]["pa"] == geolabel.convert(tmp_path / ".world/pa.csv").digest
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("convert missing.csv", "missing.csv: cannot be read"),
+        ("convert a.csv -o a.csv", "overwrite"),
+        ("aggregate a.csv --patch-crs EPSG:4326", "projected"),
+        ("aggregate a.csv -o out.txt", "must end in"),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, line, message):
+    (tmp_path / "a.csv").write_text("lon,lat,species\n8,47,a\n")
+    error = run("geolabel", *line.split(), cwd=tmp_path, status=1).stderr
+    assert message in error and error.count("\n") == 1 and os.listdir(tmp_path) == ["a.csv"]
+
+
+def test_each_command_has_its_functions_options_and_an_example():
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        parameters = inspect.signature(getattr(geolabel, name)).parameters
+        options = {
+            option.name: option for option in command.params if option.name not in {*READ_HELP, "json"}
+        }
+        assert set(options) == set(parameters) - {"options"} and f"geolabel {name} " in command.epilog
+        for key, option in options.items():
+            assert option.required or key == "output" or option.default == parameters[key].default
+
+
+def test_it_runs_where_numba_has_nowhere_to_cache(tmp_path):
+    shutil.copytree(
+        Path(geolabel.__file__).parent, tmp_path / "geolabel", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (tmp_path / "geolabel/__pycache__").touch()  # files in the way stop even root from writing
+    (tmp_path / "a.csv").write_text("lon,lat,species\n8,47,a\n")
+    homeless = os.environ | {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}
+    assert "Compiling" in run("geolabel", "aggregate", "a.csv", cwd=tmp_path, env=homeless).stderr

@@ -1,0 +1,107 @@
+"""Brute-force versions of geolabel's rules, and awkward tables to try them on. Nothing here uses geolabel."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import polars as pl
+from hypothesis import strategies as st
+from pyproj import Geod, Transformer
+
+GEOD = Geod(ellps="WGS84")
+EARTH_CENTRED = Transformer.from_crs(4326, 4978, always_xy=True)
+CENTRES = [
+    (8.0, 47.0),
+    (180.0, -17.0),
+    (25.0, 70.0),
+    (180.0, 70.0),
+    (0.0, 89.999),
+    (-70.0, -89.99),
+    (0.0, 0.5),
+]
+
+
+def scatter(rng, count, centre, spread_m, *, lattice=False, text=False):
+    """Surveys around a centre, some stacked, in shuffled order. On a lattice, many distances tie."""
+    offsets = rng.integers(-3, 4, (count, 2)) / 3 if lattice else rng.uniform(-1, 1, (count, 2))
+    lon = centre[0] + offsets[:, 0] * min(spread_m / 111e3 / math.cos(math.radians(centre[1])), 180)
+    lat = np.clip(centre[1] + offsets[:, 1] * spread_m / 111e3, -90, 90)
+    stacked = np.where(rng.random(count) < 0.3, rng.integers(0, min(count, 3), count), np.arange(count))
+    species = [sorted(set(rng.zipf(1.4, rng.integers(0, 4)).clip(max=5000).tolist())) for _ in range(count)]
+    table = pl.DataFrame(
+        {
+            "survey_id": rng.permutation(2 * count)[:count],
+            "lon": ((lon + 180) % 360 - 180)[stacked],
+            "lat": lat[stacked],
+            "species": pl.Series(species, dtype=pl.List(pl.Int64)),
+            "year": rng.integers(2015, 2019, count),
+        }
+    )
+    if text:
+        names = pl.col("species").list.eval("s" + pl.element().cast(pl.String)).list.sort()
+        table = table.with_columns(("p" + pl.col("survey_id").cast(pl.String)).alias("survey_id"), names)
+    return table
+
+
+@st.composite
+def tables(draw, spread_m, count=1, centres=CENTRES):
+    rng, centre = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.sampled_from(centres))
+    style = {"lattice": draw(st.booleans()), "text": draw(st.booleans())}
+    return [scatter(rng, draw(st.integers(1, 50)), centre, spread_m, **style) for _ in range(count)]
+
+
+def by_id(table):
+    return table.sort("survey_id").rows(named=True)
+
+
+def inside(primary, other, size, project):
+    if project:
+        (x, y), (x2, y2) = (project(row["lon"], row["lat"]) for row in (primary, other))
+        return max(abs(x - x2), abs(y - y2)) <= size / 2
+    phi = math.radians(primary["lat"])
+    w = 1 - GEOD.es * math.sin(phi) ** 2
+    north = math.radians(abs(other["lat"] - primary["lat"])) * GEOD.a * (1 - GEOD.es) / w**1.5
+    east = (
+        math.radians(abs((other["lon"] - primary["lon"] + 180) % 360 - 180)) * GEOD.a / w**0.5 * math.cos(phi)
+    )
+    return max(north, east) <= size / 2
+
+
+def aggregate(table, strategy, rare_below, size=640, crs=None, gap=None):
+    """Rows of the primary's id, its species and its members."""
+    project = crs and Transformer.from_crs(4326, crs, always_xy=True).transform
+    rows, absorbed, result = by_id(table), set(), []
+    counts = Counter(species for row in rows for species in row["species"])
+    for row in rows:
+        rare = any(counts[species] < rare_below for species in row["species"])
+        if row["survey_id"] not in absorbed or strategy == "loose" or (strategy == "balanced" and rare):
+            patch = [other for other in rows if inside(row, other, size, project)]
+            patch = [other for other in patch if gap is None or abs(other["year"] - row["year"]) <= gap]
+            members = [other["survey_id"] for other in patch]
+            absorbed.update(members)
+            result.append(
+                (row["survey_id"], sorted({s for other in patch for s in other["species"]}), members)
+            )
+    return result
+
+
+def ranked(site, surveys):
+    """Pairs of geodesic km and survey, nearest first."""
+
+    def rank(row):
+        ends = (EARTH_CENTRED.transform(end["lon"], end["lat"], 0) for end in (site, row))
+        return round(math.dist(*ends), 6), row["survey_id"]
+
+    others = [row for row in surveys if any(row[key] != site[key] for key in ("survey_id", "lon", "lat"))]
+    return [
+        (GEOD.inv(site["lon"], site["lat"], row["lon"], row["lat"])[2] / 1000, row)
+        for row in sorted(others, key=rank)
+    ]
+
+
+def mean_labels(pairs, weighted):
+    weights = [1 / (km + 5) if weighted else 1 for km, _ in pairs]
+    sums = Counter()
+    for weight, (_, row) in zip(weights, pairs, strict=True):
+        sums.update(dict.fromkeys(row["species"], weight))
+    return {species: sums[species] / sum(weights) for species in sorted(sums)}
