@@ -11,7 +11,7 @@ from geolabel.errors import InputError, require_range
 from geolabel.files import check_output
 from geolabel.io.grouping import in_order
 from geolabel.io.reading import Reader, given
-from geolabel.labels import list_column, offsets_of
+from geolabel.labels import Labels
 from geolabel.nearest import points_of
 from geolabel.options import FilePath, ReadOptions, Source
 from geolabel.parallel import thread_count
@@ -53,7 +53,7 @@ def folds(
     with Reader(options) as reader:
         known = reader.read(surveys, need_species=False)
     fold, buffered = deal(known.table, folds, block_km, buffer_km, seed, threads)
-    buffer_of = list_column("buffer_of", offsets_of(buffered.sum(axis=1)), np.nonzero(buffered)[1].copy())
+    buffer_of = Labels.from_mask(buffered, pl.Series(np.arange(folds))).column().alias("buffer_of")
     table = in_order(known.table.with_columns(buffer_of, fold=fold))
     parameters = {"folds": folds, "block_km": float(block_km), "buffer_km": float(buffer_km), "seed": seed}
     sizes = ", ".join(f"{size:,}" for size in np.bincount(fold))

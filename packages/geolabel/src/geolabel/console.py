@@ -44,6 +44,11 @@ def application(name: str, summary: str, example: str) -> typer.Typer:
     return app
 
 
+def is_first_process() -> bool:
+    """False in all but one of the processes that `torchrun` starts, so that they do not all print."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 class _Handler(logging.Handler):
     """Prints messages, and progress once the work has taken a while: bars on a terminal, lines elsewhere."""
 
@@ -82,17 +87,17 @@ class _Handler(logging.Handler):
 
 
 @contextmanager
-def reporting(*packages: str, errors: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+def reporting(*packages: str) -> Iterator[None]:
     """Show the log of `packages`, and end on bad input with one message and status 1."""
     handler = _Handler()
     loggers = [logging.getLogger(package) for package in packages]
     for logger in loggers:
         logger.addHandler(handler)
-        logger.setLevel(logging.DEBUG if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+        logger.setLevel(logging.DEBUG if is_first_process() else logging.ERROR)
         logger.propagate = False
     try:
         yield
-    except (InputError, OSError, MemoryError, *errors) as error:
+    except (InputError, OSError, MemoryError) as error:
         cause = f"{error.filename}: {error.strerror}" if getattr(error, "filename", None) else str(error)  # type: ignore[attr-defined]
         print(f"Error: {cause or 'out of memory'}", file=sys.stderr)
         raise typer.Exit(1) from None

@@ -75,6 +75,11 @@ class Labels:
         coded = keys.replace_strict(vocabulary, pl.Series(np.arange(len(vocabulary), dtype=np.int32)))
         return cls(offsets, coded.cast(pl.Int32).to_numpy(writable=True), vocabulary)
 
+    @classmethod
+    def from_mask(cls, mask: np.ndarray, vocabulary: pl.Series) -> "Labels":
+        """The labels in a boolean matrix of shape (survey, species)."""
+        return cls(offsets_of(mask.sum(axis=1)), np.flatnonzero(mask) % mask.shape[1], vocabulary)
+
     def column(self) -> pl.Series:
         """The `species` column again."""
         if self.vocabulary.dtype == pl.Int64:

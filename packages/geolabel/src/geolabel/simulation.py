@@ -8,7 +8,7 @@ import polars as pl
 
 from geolabel.errors import InputError, require_range
 from geolabel.files import whole
-from geolabel.labels import list_column, offsets_of
+from geolabel.labels import Labels, list_column
 from geolabel.options import FilePath
 from geolabel.parallel import report_progress, slices
 from geolabel.surveys import Surveys, provenance
@@ -115,9 +115,7 @@ def simulate(
                 lists.append(list_column("species", np.arange(len(found) + 1), found))
             else:
                 present = rng.random(chance.shape) < chance
-                lists.append(
-                    list_column("species", offsets_of(present.sum(axis=1)), np.nonzero(present)[1].copy())
-                )
+                lists.append(Labels.from_mask(present, pl.Series(np.arange(species))).column())
             report_progress("Simulating", len(lists), len(parts))
         table = {
             "survey_id": first_id + np.arange(len(lon)),

@@ -1,0 +1,193 @@
+"""The `tighnari-model` command. Each subcommand hands its options to the public function of the same name."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import tighnari_model
+from geolabel.console import application, is_first_process, reporting
+
+app = application(
+    "tighnari-model",
+    "Train and run multimodal experts that predict which species grow at a place.",
+    "tighnari-model demo",
+)
+
+Store = Annotated[Path, Option(help="The folder that prepare wrote.")]
+Model = Annotated[Path, Argument(help="The folder that train wrote.")]
+Pa = Annotated[Path | None, Option(help="Presence-absence surveys. A GeoLifeCLEF store brings its own.")]
+Po = Annotated[Path | None, Option(help="Presence-only records, raw or aggregated.")]
+Preset = Annotated[
+    Literal["default", "paper", "tiny"], Option(help="Our best, the paper's recipe, or a toy for tests.")
+]
+Config = Annotated[Path | None, Option(help="A TOML file of settings that override the preset.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
+
+
+def _wrote(result: Any, output: Path) -> None:
+    print(
+        *getattr(result, "summary", []),
+        f"Wrote {' and '.join(str(path) for path in result) if isinstance(result, list) else output}",
+        sep="\n",
+    )
+
+
+def _submitted(result: Any, output: Path) -> None:
+    if isinstance(result, dict):
+        from tighnari_model.pages import f1_rows
+
+        for name, *figures in [["F1 on simulated data", "all", "near", "far"], *f1_rows(result)]:
+            print(f"{name:22}", *(f"{figure:>6}" for figure in figures))
+    print(f"Wrote {output / 'report.html'} and {output / 'submission.csv'}")
+
+
+def _compared(table: Any, output: Path) -> None:
+    print("| comparison | variant | F1 | near | far | BCE |\n| --- | --- | --- | --- | --- | --- |")
+    for row in table.rows(named=True):
+        cells = [
+            "–"
+            if row[name] is None
+            else f"{row[name]:.{digits}f}"
+            + ("" if row[f"{name}_sd"] is None else f" ± {row[f'{name}_sd']:.{digits}f}")
+            for name, digits in {"f1": 3, "f1_near": 3, "f1_far": 3, "bce": 4}.items()
+        ]
+        print("|", " | ".join([row["comparison"], row["variant"], *cells]), "|")
+    print(f"Wrote {output / 'ablation.csv'}")
+
+
+def command(
+    example: str, show: Callable[[Any, Path], None] = _wrote
+) -> Callable[[Callable[..., None]], None]:
+    """Register a subcommand. The decorated function gives its options and help, and has no body of its own."""
+
+    def register(declaration: Callable[..., None]) -> None:
+        name = declaration.__name__
+
+        @wraps(declaration)
+        def run(**options: Any) -> None:
+            with reporting("geolabel", "tighnari_model"):
+                result = getattr(tighnari_model, name)(**options)
+            if is_first_process():
+                show(result, options["output"])
+
+        app.command(name, epilog=f"\b\nExample:\n  tighnari-model {name} {example}")(run)
+
+    return register
+
+
+@command("-o demo", _submitted)
+def demo(seed: Seed = 0, output: Folder = Path("demo")) -> None:
+    """Simulate a small GeoLifeCLEF download, and run everything on it."""
+
+
+@command("GeoLifeCLEF25 -o run", _submitted)
+def run(
+    glc_dir: Annotated[Path, Argument(help="The unpacked download.")],
+    preset: Preset = "default",
+    config: Config = None,
+    seed: Seed = 0,
+    output: Folder = Path("run"),
+) -> None:
+    """Go from a GeoLifeCLEF download to submission.csv. Finished steps are not repeated."""
+
+
+@command("--features predictors.csv --cube landsat=landsat.npz -o store")
+def prepare(
+    glc: Annotated[Path | None, Option(help="A GeoLifeCLEF download.")] = None,
+    po: Annotated[Path | None, Option(help="With --glc: the aggregated PO surveys to pack.")] = None,
+    features: Annotated[
+        list[str] | None, Option(metavar="[SET=]TABLE", help="Predictors by survey id.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column of class codes.")
+    ] = None,
+    cube: Annotated[
+        list[str] | None, Option(metavar="[SET:]NAME=FILE", help="An .npz of survey_id and values.")
+    ] = None,
+    images: Annotated[
+        list[str] | None,
+        Option(metavar="[SET=]DIR", help="Pictures named for their surveys, or geolabel sample's patches."),
+    ] = None,
+    threads: Annotated[int | None, Option(min=1, help="By default, every core.")] = None,
+    output: Folder = Path("store"),
+) -> None:
+    """Pack features into a store. A source serves every set unless it names pa, po or sites."""
+
+
+@command("--store store --pa plots.csv --po records.csv -o model")
+def train(
+    store: Store,
+    pa: Pa = None,
+    po: Po = None,
+    vote_po: Annotated[Path | None, Option(help="Strictly aggregated records, to vote at far sites.")] = None,
+    preset: Preset = "default",
+    config: Config = None,
+    seed: Seed = 0,
+    output: Folder = Path("model"),
+) -> None:
+    """Train the experts that the data allow. The same command resumes."""
+
+
+@command("model --store store --sites sites.csv -o predictions.csv")
+def predict(
+    model: Model,
+    store: Store,
+    sites: Annotated[
+        Path | None, Option(help="The sites, or their partition. A GeoLifeCLEF store brings its own.")
+    ] = None,
+    votes: Annotated[
+        Path | None, Option(help="geolabel vote's output, in place of the model's own hard votes.")
+    ] = None,
+    probabilities: Annotated[Path | None, Option(help="A .parquet file with a column per species.")] = None,
+    member: Annotated[
+        str | None, Option(help="Use one member alone: near, far, trees, pa-vote or po-vote.")
+    ] = None,
+    set: Annotated[
+        Literal["sites", "pa", "po"], Option(help="Whose sources to look the sites up in.")
+    ] = "sites",
+    device: Annotated[str, Option(help="A torch device, such as cpu or cuda:1.")] = "auto",
+    output: Annotated[
+        Path,
+        Option("--output", "-o", help="A .csv in the Kaggle form, or a .parquet, .gpkg or .geojson table."),
+    ] = Path("predictions.csv"),
+) -> None:
+    """Predict each site's species."""
+
+
+@command("model --store grid-store --sites grid.parquet --species 'Carex flacca' -o range.png")
+def map(
+    model: Model,
+    store: Store,
+    sites: Annotated[Path, Option(help="The output of geolabel grid.")],
+    species: Annotated[str, Option(help="One of the model's species.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .png; a .tif is written beside it.")] = Path(
+        "range.png"
+    ),
+) -> None:
+    """Draw a species' predicted range, as PNG and GeoTIFF."""
+
+
+@command("--store store --pa plots.csv --comparison fusion -o ablation", _compared)
+def ablate(
+    store: Store,
+    pa: Pa = None,
+    po: Po = None,
+    comparison: Annotated[
+        list[str] | None, Option(help="images, cubes, fusion or data. By default, all that the data allow.")
+    ] = None,
+    backbone: Annotated[list[str] | None, Option(help="A timm name to compare.")] = None,
+    preset: Preset = "default",
+    config: Config = None,
+    seeds: Annotated[int, Option(min=1, help="How many seeds for each variant.")] = 3,
+    output: Folder = Path("ablation"),
+) -> None:
+    """Run the paper's four comparisons on held-out blocks of PA surveys."""
+
+
+def main() -> None:
+    """Run the command line."""
+    app()

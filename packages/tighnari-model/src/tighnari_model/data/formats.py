@@ -1,0 +1,77 @@
+"""One survey's patch or cube, from its file to an array of shape (channel, height, width)."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+PICTURES = (".tif", ".tiff", ".jpg", ".jpeg", ".png")
+_layouts: dict[bytes, tuple[Any, ...]] = {}
+
+
+def read(paths: list[str]) -> np.ndarray:
+    """The files' channels, one after another."""
+    parts = [_read_cube(path) if path.endswith(".pt") else _read_picture(path) for path in paths]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def nodata(path: str) -> float | None:
+    """The value that marks a gap, if the file names one."""
+    if not path.lower().endswith((".tif", ".tiff")):
+        return None
+    import warnings
+
+    import rasterio
+
+    with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:
+        return None if raster.nodata is None or np.isnan(raster.nodata) else raster.nodata
+
+
+def _read_picture(path: str) -> np.ndarray:
+    if path.lower().endswith((".tif", ".tiff")):
+        import imagecodecs
+
+        values = imagecodecs.tiff_decode(Path(path).read_bytes())
+    else:
+        from PIL import Image
+
+        with Image.open(path) as picture:
+            values = np.asarray(picture.convert("RGB") if picture.mode == "P" else picture)
+    if values.ndim == 2:
+        return values[None]
+    planar = values.shape[0] < values.shape[2] or values.shape[0] != values.shape[1] == values.shape[2]
+    return values if planar else values.transpose(2, 0, 1)
+
+
+def _read_cube(path: str) -> np.ndarray:
+    """What `torch.load` reads.
+
+    Such a file is a zip of the tensor's storage and a pickle of its layout. Torch is asked once for each
+    distinct pickle, and its strides are then laid over the storage, whose checksum the zip verifies.
+    """
+    content = io.BytesIO(Path(path).read_bytes())
+    description = storage = b""
+    if zipfile.is_zipfile(content):
+        with zipfile.ZipFile(content) as archive:
+            root = archive.namelist()[0].partition("/")[0]
+            description, storage = archive.read(f"{root}/data.pkl"), archive.read(f"{root}/data/0")
+    if description in _layouts:
+        shape, dtype, offset, strides = _layouts[description]
+        return np.ndarray(shape, dtype, storage, offset, strides).astype(np.float32, copy=False)
+    import torch
+
+    content.seek(0)
+    tensor = torch.load(content, map_location="cpu", weights_only=True)
+    if not isinstance(tensor, torch.Tensor) or tensor.ndim != 3:
+        raise ValueError("it is not one tensor of three dimensions")
+    values = tensor.detach().numpy()
+    if description:
+        _layouts[description] = (
+            values.shape,
+            values.dtype,
+            tensor.storage_offset() * values.itemsize,
+            values.strides,
+        )
+    return values.astype(np.float32, copy=False)

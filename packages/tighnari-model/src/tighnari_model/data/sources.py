@@ -1,0 +1,266 @@
+"""What goes into a store, before it is packed: tables, arrays, and collections of small files."""
+
+import hashlib
+import logging
+import os
+import zipfile
+from array import array
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from geolabel.errors import InputError, naming
+from geolabel.io import archives, values
+from geolabel.io.columns import DERIVED, find_layout, key, listing
+from geolabel.io.tables import check_memory, name_of, open_table
+from geolabel.options import Source
+from tighnari_model.data import formats
+from tighnari_model.data.store import IMAGE
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Pending:
+    """A source to pack. `index` has `survey_id`, any coordinates, and a table's columns.
+
+    An array has either its `values`, or `files` that gives the paths for a row. `stamp` changes when they do.
+    """
+
+    name: str
+    set: str | None
+    index: pl.DataFrame
+    values: np.ndarray | None = None
+    files: Callable[[int], list[str]] | None = None
+    stamp: str = ""
+    nodata: float | None = None
+    missing: list[tuple[str, str]] = field(default_factory=list)
+    """Surveys that should have had a file, with what to say of each."""
+
+    @property
+    def is_table(self) -> bool:
+        return self.values is None and self.files is None
+
+    def fingerprint(self) -> str:
+        """Differs whenever the packed result would."""
+        digest = hashlib.sha256(
+            repr((self.set, self.is_table or self.name, self.stamp, self.nodata, self.index.schema)).encode()
+        )
+        for column in self.index:
+            text = column.dtype == pl.String
+            digest.update(
+                (column.fill_null("") + "\0").str.join("").item().encode()
+                if text
+                else np.ascontiguousarray(column.to_numpy()).data
+            )
+        if self.values is not None:
+            digest.update(repr(self.values.shape).encode())
+            digest.update(np.ascontiguousarray(self.values).data)
+        return digest.hexdigest()[:20]
+
+
+def feature_table(
+    source: Source,
+    set_name: str | None,
+    is_categorical: Callable[[str], bool],
+    only: Collection[str] | None = None,
+) -> Pending:
+    """A table of predictors by survey id, or `only` some of its columns. Text columns are categorical."""
+    with open_table(source, {}) as table:
+        roles = find_layout(table.names, {}).roles
+        if "id" not in roles:
+            raise InputError(f"found no survey id column, such as surveyId, among {listing(table.names)}")
+        located = all(key(roles.get(role, "")).startswith(("l", "decimal")) for role in ("lon", "lat"))
+        place = {role: roles[role] for role in ("lon", "lat") if located and not table.crs}
+        # Labels are never features, and nor is what geolabel derives from them.
+        skipped = {roles["id"], roles.get("species"), roles.get("date"), "lon", "lat", *place.values()}
+        skipped |= (
+            {*DERIVED}
+            if roles["id"] == "survey_id" and table.provenance.get("command") != "sample"
+            else set()
+        )
+        names = [
+            name
+            for name in table.names
+            if key(name) and name not in skipped and (only is None or name in only)
+        ]
+        if len(set(names)) < len(names) or not names:
+            raise InputError(
+                "two of its columns have one name" if names else "it has no column of predictors"
+            )
+        frame = table.load([roles["id"], *place.values(), *names])
+        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+        ids = values.keys(frame[roles["id"]]).alias("survey_id")
+        if ids.has_nulls() or ids.is_empty():
+            raise InputError(
+                f"data row {ids.is_null().arg_true()[0] + 1} has no survey id"
+                if len(ids)
+                else "it has no rows"
+            )
+        columns = [values.degrees(frame[name]).alias(role) for role, name in place.items()]
+        columns += [_predictor(frame[name], is_categorical(name), table.decimal_comma) for name in names]
+        index = pl.DataFrame([ids, *columns])
+        if not ids.is_unique().all():
+            index = index.unique("survey_id" if only is not None else None, keep="first", maintain_order=True)
+            _refuse_repeats(index["survey_id"])
+    return Pending(Path(name_of(source)).name, set_name, index.sort("survey_id"))
+
+
+def _refuse_repeats(ids: pl.Series) -> None:
+    if len(repeated := ids.filter(ids.is_duplicated())):
+        raise InputError(
+            f"survey {repeated[0]} appears twice; if sets reuse ids, give each its own source, as in po=FILE"
+        )
+
+
+def _predictor(cells: pl.Series, categorical: bool, decimal_comma: bool) -> pl.Series:
+    """Float32 with nulls for gaps, or text for categories. A class code is the same as 3, 3.0 or "3"."""
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        raise InputError(f"column {cells.name!r} holds neither numbers nor text")
+    if not categorical and cells.dtype not in (pl.Categorical, pl.Enum):
+        numbers = values.try_numbers(cells, decimal_comma=decimal_comma)
+        unread = pl.Series(dtype=pl.String)
+        if numbers.null_count() > cells.null_count() and not cells.dtype.is_numeric():
+            text = values.text(cells)
+            unread = text.filter(numbers.is_null() & ~values.is_missing(text) & text.str.contains(r"\w"))
+            if len(unread) and text.str.contains(r"^(?i:true|false|na)$").all():
+                return (text.str.to_lowercase().replace_strict({"true": 1, "false": 0}, default=None)).cast(
+                    pl.Float32
+                )
+        if unread.is_empty():
+            numbers = numbers.cast(pl.Float32)
+            return values.blank(numbers, ~numbers.is_finite())
+        if numbers.count() > len(unread):
+            raise InputError(
+                f"{unread[0]!r} in column {cells.name!r} is not a number like the rest: correct it, or pass --categorical {cells.name}"
+            )
+    return values.keys(cells).cast(pl.String)
+
+
+def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
+    """An `.npz` file with `survey_id` and `values`, and perhaps `lon` and `lat`."""
+    with naming(path, OSError, ValueError, EOFError, zipfile.BadZipFile):
+        archives.check_zip(path)
+        with np.load(path, allow_pickle=False) as file:
+            if not {"survey_id", "values"} <= set(file):
+                raise InputError(f"it must hold survey_id and values, not {listing(list(file))}")
+            check_memory(file.zip.getinfo("values.npy").file_size, "split it into several files")
+            data = {name: file[name] for name in ("survey_id", "values", "lon", "lat") if name in file}
+        cube, ids = data.pop("values"), data.pop("survey_id")
+        if cube.ndim != 4 or ids.shape != cube.shape[:1] or not cube.size or cube.dtype.kind not in "iufb":
+            raise InputError(
+                f"values must be numbers of shape (survey, channel, height, width) for {ids.size} surveys, not {cube.shape}"
+            )
+        keys = values.keys(pl.Series("survey_id", ids.astype(str) if ids.dtype.kind == "S" else ids))
+        _refuse_repeats(keys)
+    cube = cube if cube.dtype in (np.uint8, np.int16, np.uint16) else cube.astype(np.float32, copy=False)
+    empty = np.array([np.isnan(one).all() for one in cube])  # as at a site outside the raster
+    index = pl.DataFrame([values.blank(keys, pl.Series(empty))]).with_columns(
+        **{k: v.astype(float) for k, v in data.items() if len(data) == 2}
+    )
+    return Pending(name, set_name, index, cube)
+
+
+class FileList:
+    """Millions of paths that differ only in folder and survey id, in a few bytes each."""
+
+    def __init__(self) -> None:
+        self.patterns: dict[tuple[str, str], int] = {}
+        self.pattern_of, self.stamp = array("i"), 0
+        self.ids: array[int] | list[str] = array("q")
+
+    def add(self, entry: os.DirEntry[str], start: int, stop: int) -> None:
+        """Note a file whose name holds its survey id from `start` to `stop`."""
+        written, folder = entry.name[start:stop], entry.path[: -len(entry.name)]
+        if isinstance(self.ids, array) and not (
+            written.isdecimal() and len(written) < 19 and str(int(written)) == written
+        ):
+            self.ids = [str(number) for number in self.ids]
+        self.ids.append(int(written) if isinstance(self.ids, array) else written)  # type: ignore[arg-type]
+        self.pattern_of.append(
+            self.patterns.setdefault((folder + entry.name[:start], entry.name[stop:]), len(self.patterns))
+        )
+        status = entry.stat(follow_symlinks=False)
+        self.stamp += status.st_size + status.st_mtime_ns
+
+    def table(self, part: int) -> pl.DataFrame:
+        ids = pl.Series(np.asarray(self.ids) if isinstance(self.ids, array) else self.ids)
+        table = pl.DataFrame({"written": ids, f"pattern {part}": np.asarray(self.pattern_of)})
+        return table
+
+
+def file_array(
+    parts: Sequence[FileList], name: str, set_name: str | None, wanted: pl.Series | None = None
+) -> Pending:
+    """An array whose channels come from one file in each of `parts`, for all their surveys or the `wanted`."""
+    table = parts[0].table(0)
+    if wanted is None:
+        _refuse_repeats(table["written"])
+    for number, part in enumerate(parts[1:], 1):
+        table = table.join(part.table(number), "written")
+    table = table.sort(pl.all()).unique("written", keep="first", maintain_order=True)
+    table = table.with_columns(survey_id=values.keys(table["written"]))
+    missing = []
+    if wanted is not None:
+        table = table.filter(
+            pl.col("survey_id").is_in(wanted.cast(table["survey_id"].dtype, strict=False).implode())
+        )
+        missing = [
+            (str(id_), "no file")
+            for id_ in wanted.filter(~wanted.is_in(table["survey_id"].cast(wanted.dtype).implode()))
+        ]
+    written, patterns = table["written"], [list(part.patterns) for part in parts]
+    numbers = [table[f"pattern {number}"].to_numpy() for number in range(len(parts))]
+
+    def files(row: int) -> list[str]:
+        return [
+            str(written[row]).join(own[chosen[row]]) for own, chosen in zip(patterns, numbers, strict=True)
+        ]
+
+    return Pending(
+        name,
+        set_name,
+        table.select("survey_id"),
+        None,
+        files,
+        str([part.stamp for part in parts]),
+        missing=missing,
+    )
+
+
+def walk(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Every file under a folder, through links but not in circles, and without hidden ones."""
+    seen, todo = set(), [str(folder)]
+    while todo:
+        if (real := os.path.realpath(current := todo.pop())) not in seen:
+            seen.add(real)
+            with naming(current, OSError), os.scandir(current) as entries:
+                found = sorted(
+                    (entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))),
+                    key=lambda entry: entry.name,
+                )
+            todo += [
+                entry.path
+                for entry in found
+                if entry.is_dir()
+                and not Path(entry.path, ".run").exists()
+                and not Path(entry.path, ".store").exists()
+            ]
+            yield from (entry for entry in found if not entry.is_dir())
+
+
+def images(path: Path, set_name: str | None) -> Pending:
+    """A folder of pictures named for their surveys, or the patches from `geolabel sample`."""
+    if path.suffix.lower() == ".npz":
+        return npz_array(path, IMAGE, set_name)
+    found = FileList()
+    for entry in walk(path):
+        if entry.name.lower().endswith(formats.PICTURES):
+            found.add(entry, 0, entry.name.rindex("."))
+    with naming(path):
+        if not found.ids:
+            raise InputError(f"it holds no pictures ({', '.join(formats.PICTURES)}) named for their surveys")
+        return file_array([found], IMAGE, set_name)

@@ -1,0 +1,66 @@
+"""Species lists from scores, as masks of shape (site, species)."""
+
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+LONGEST = 200
+_MIN_K = (0, 1, 2, 3, 5, 8, 10, 12, 15, 20)
+_MAX_K = (3, 5, 10, 15, 20, 25, 30, 40, 60, 100, LONGEST)
+
+
+def _ranked(scores: Tensor) -> tuple[Tensor, Tensor]:
+    return scores.topk(min(LONGEST, scores.shape[1]), dim=1)
+
+
+def _prefixes(scores: Tensor, ranking: Tensor, lengths: Tensor) -> Tensor:
+    chosen = torch.arange(ranking.shape[1], device=scores.device) < lengths[:, None]
+    return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, ranking, chosen)
+
+
+def f1(hits: Tensor, sizes: Tensor) -> Tensor:
+    """F1 from the number of species in both lists, and the lists' combined length."""
+    return torch.where(sizes > 0, 2 * hits / sizes.clamp(min=1), 1.0)
+
+
+def f1_of(chosen: Tensor, labels: Tensor) -> Tensor:
+    """Each site's F1."""
+    return f1((chosen * labels).sum(dim=1), chosen.sum(dim=1) + labels.sum(dim=1))
+
+
+def threshold_top_k(scores: Tensor, threshold: float, min_k: int, max_k: int) -> Tensor:
+    """The species above `threshold`, but at least `min_k` and at most `max_k`."""
+    best, ranking = _ranked(scores)
+    return _prefixes(scores, ranking, (best > threshold).sum(dim=1).clamp(min_k, max_k))
+
+
+def tune_threshold(scores: Tensor, labels: Tensor, low: float, high: float) -> dict[str, float]:
+    """The settings of `threshold_top_k` with the best mean F1, by grid search."""
+    best, ranking = _ranked(scores)
+    hits = torch.nn.functional.pad(labels.gather(1, ranking).cumsum(dim=1), (1, 0))
+    by_length = f1(hits, torch.arange(hits.shape[1]) + labels.sum(dim=1, keepdim=True))
+    results = {}
+    for threshold in np.linspace(low, high, round(abs(high - low) / 0.01) + 1).round(4).tolist():
+        above = (best > threshold).sum(dim=1, keepdim=True)
+        limits = [(least, most) for least, most in product(_MIN_K, _MAX_K) if least <= most]
+        lengths = above.clamp(*torch.tensor(limits).T).clamp(max=best.shape[1])
+        results |= {
+            (threshold, *pair): mean
+            for pair, mean in zip(limits, by_length.gather(1, lengths).mean(dim=0).tolist(), strict=True)
+        }
+    return dict(zip(("threshold", "min_k", "max_k"), max(results, key=results.__getitem__), strict=True))
+
+
+def expected_f1(probabilities: Tensor, size_scale: float = 1.0) -> Tensor:
+    """For each site, the most likely species up to the length with the best expected F1.
+
+    The expected size of the true list is the probabilities' sum times `size_scale`. The empty list scores
+    when the site is empty too.
+    """
+    best, ranking = _ranked(probabilities)
+    size = size_scale * probabilities.sum(dim=1, keepdim=True)
+    gain = 2 * best.cumsum(dim=1) / (torch.arange(1, best.shape[1] + 1, device=best.device) + size)
+    empty = torch.log1p(-probabilities).sum(dim=1, keepdim=True).exp()
+    return _prefixes(probabilities, ranking, torch.cat([empty, gain], dim=1).argmax(dim=1))

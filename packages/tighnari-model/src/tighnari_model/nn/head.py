@@ -1,0 +1,51 @@
+"""The output layer."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tighnari_model.data.surveys import Sparse
+
+_ASSOCIATES = 8
+_FIT_ROWS = 20_000
+
+
+class Head(nn.Module):
+    """(..., width) -> (..., species)
+
+    With a `cooccurrence` strength, each species' weights are joined by that much of the mean weights of the
+    species that it most often grows with, so that a rare species starts from what its associates have learnt.
+    """
+
+    associates: Tensor
+    affinity: Tensor
+
+    def __init__(self, width: int, species: int, cooccurrence: float) -> None:
+        super().__init__()
+        self.linear, self.strength = nn.Linear(width, species), cooccurrence
+        count = min(_ASSOCIATES, species) if cooccurrence else 0
+        self.register_buffer("associates", torch.zeros(species, count, dtype=torch.long))
+        self.register_buffer("affinity", torch.zeros(species, count))
+
+    @torch.no_grad()
+    def fit(self, labels: Sparse, rows: np.ndarray, species: np.ndarray, vocabulary: int) -> None:
+        """Start from each species' frequency in `rows`, and find its associates there."""
+        counts = np.bincount(labels.entries(rows)[1], minlength=vocabulary)[species]
+        self.linear.bias.copy_(torch.logit(torch.from_numpy((counts + 0.5) / (len(rows) + 1))))
+        if self.strength:
+            together, sample = torch.zeros(len(species), len(species)), rows[:: len(rows) // _FIT_ROWS + 1]
+            for part in np.array_split(sample, len(sample) // 2048 + 1):
+                present = torch.from_numpy(labels.dense(part, vocabulary)[:, species])
+                together.addmm_(present.T, present)
+            norms = together.diagonal().clamp(min=1).sqrt()
+            best = (together / norms / norms[:, None]).fill_diagonal_(0).topk(self.associates.shape[1])
+            self.associates, self.affinity = best.indices, functional.normalize(best.values, p=1)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        weight: Tensor = self.linear.weight
+        if self.strength:
+            weight = weight + self.strength * functional.embedding_bag(
+                self.associates, weight, mode="sum", per_sample_weights=self.affinity
+            )
+        return functional.linear(hidden, weight, self.linear.bias)

@@ -1,0 +1,42 @@
+"""Asymmetric loss, and presence-only records' missed positives."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tighnari_model.config import Loss
+
+
+def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
+    """Ridnik et al.'s loss for each logit, in float32. The labels weigh its two terms, so they may be soft."""
+    logits, labels = logits.float(), labels.expand_as(logits)
+    if not (config.gamma_positive or config.gamma_negative or config.margin):
+        return functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+    p = logits.sigmoid()
+    positive = -functional.logsigmoid(logits)
+    if config.gamma_positive:
+        positive = positive * (1 - p).clamp(min=1e-12) ** config.gamma_positive
+    shifted = (p - config.margin).clamp(min=1e-12) if config.margin else p.clamp(min=1e-12)
+    negative = -torch.log1p(-shifted) if config.margin else -functional.logsigmoid(-logits)
+    return labels * positive + (1 - labels) * shifted**config.gamma_negative * negative
+
+
+class Detection(nn.Module):
+    """Turns the logit that a species grows in a patch into the logit that someone recorded it there.
+
+    The chance of a record is learnt for each species, and rises with the number of surveys merged. A species
+    that is seldom noticed, or a patch that is seldom visited, then costs little as a negative.
+    """
+
+    def __init__(self, species: int) -> None:
+        super().__init__()
+        self.shared, self.slope = nn.Parameter(torch.tensor(-1.5)), nn.Parameter(torch.tensor(1.0))
+        self.own = nn.Parameter(torch.zeros(species))
+
+    def forward(self, logits: Tensor, effort: Tensor) -> Tensor:
+        """`logits` is (batch, members, species). An `effort` of 0 marks a PA survey, which misses nothing."""
+        logits, effort = logits.float(), effort[:, None, None]
+        noticed = self.shared + self.own + self.slope * effort.clamp(min=1).log()
+        return torch.where(
+            effort > 0, -torch.logaddexp(-logits, functional.softplus(-logits) - noticed), logits
+        )
