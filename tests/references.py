@@ -61,9 +61,7 @@ def inside(primary, other, size, project):
     phi = math.radians(primary["lat"])
     w = 1 - GEOD.es * math.sin(phi) ** 2
     north = math.radians(abs(other["lat"] - primary["lat"])) * GEOD.a * (1 - GEOD.es) / w**1.5
-    east = (
-        math.radians(abs((other["lon"] - primary["lon"] + 180) % 360 - 180)) * GEOD.a / w**0.5 * math.cos(phi)
-    )
+    east = math.radians(abs((other["lon"] - primary["lon"] + 180) % 360 - 180)) * GEOD.a / w**0.5 * math.cos(phi)
     return max(north, east) <= size / 2
 
 
@@ -79,9 +77,7 @@ def aggregate(table, strategy, rare_below, size=640, crs=None, gap=None):
             patch = [other for other in patch if gap is None or abs(other["year"] - row["year"]) <= gap]
             members = [other["survey_id"] for other in patch]
             absorbed.update(members)
-            result.append(
-                (row["survey_id"], sorted({s for other in patch for s in other["species"]}), members)
-            )
+            result.append((row["survey_id"], sorted({s for other in patch for s in other["species"]}), members))
     return result
 
 
@@ -94,8 +90,7 @@ def ranked(site, surveys):
 
     others = [row for row in surveys if any(row[key] != site[key] for key in ("survey_id", "lon", "lat"))]
     return [
-        (GEOD.inv(site["lon"], site["lat"], row["lon"], row["lat"])[2] / 1000, row)
-        for row in sorted(others, key=rank)
+        (GEOD.inv(site["lon"], site["lat"], row["lon"], row["lat"])[2] / 1000, row) for row in sorted(others, key=rank)
     ]
 
 

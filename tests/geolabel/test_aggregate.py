@@ -1,13 +1,12 @@
+import geolabel
 import geopandas
 import numpy as np
 import polars as pl
 import pytest
 import references
+from geolabel import patches
 from hypothesis import given
 from hypothesis import strategies as st
-
-import geolabel
-from geolabel import patches
 
 STRATEGIES = st.sampled_from(["loose", "balanced", "strict"])
 
@@ -19,9 +18,7 @@ def check(table, strategy, threads, folder, crs=None, gap=None):
         records, strategy=strategy, rare_below=3, patch_crs=crs, max_year_gap=gap, threads=threads,
         members=folder / "members.parquet",
     )  # fmt: skip
-    assert result.table.select("survey_id", "species", "n_merged").rows() == [
-        (a, b, len(c)) for a, b, c in expected
-    ]
+    assert result.table.select("survey_id", "species", "n_merged").rows() == [(a, b, len(c)) for a, b, c in expected]
     assert pl.read_parquet(folder / "members.parquet").rows() == [(a, m) for a, _, c in expected for m in c]
 
 

@@ -3,13 +3,12 @@
 import os
 import signal
 
+import geolabel
 import numpy as np
 import polars as pl
 import pytest
 import references
 from distributed import LocalCluster
-
-import geolabel
 from geolabel.cluster import shards
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -17,9 +16,7 @@ pytestmark = pytest.mark.xdist_group("cluster")
 
 @pytest.fixture(scope="module")
 def cluster():
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         yield cluster
 
 
@@ -32,9 +29,7 @@ def folder(tmp_path, monkeypatch):
     for east, north in (0.002, 0.0), (0.0, 0.002), (-0.002, 0.001):
         steps = np.arange(300) - 150
         parts.append(parts[0].with_columns(lon=8 + east * steps, lat=47 + north * steps, species=[1]))
-    table = (
-        pl.concat(parts).with_columns(survey_id=pl.int_range(pl.len())).explode("species", empty_as_null=True)
-    )
+    table = pl.concat(parts).with_columns(survey_id=pl.int_range(pl.len())).explode("species", empty_as_null=True)
     (tmp_path / "records").mkdir()
     for index, part in enumerate(table.sample(fraction=1, shuffle=True, seed=0).iter_slices(1000)):
         part.write_parquet(tmp_path / f"records/{index}.parquet")

@@ -4,12 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+import geolabel
 import polars as pl
 import pytest
 import typer
 from commands import run
-
-import geolabel
 from geolabel import cli
 from geolabel.options import READ_HELP
 
@@ -45,24 +44,20 @@ def test_from_simulation_to_score(tmp_path):
 def test_bad_input_gets_one_line(tmp_path, line, message):
     (tmp_path / "a.csv").write_text("lon,lat,species\n8,47,a\n")
     error = run("geolabel", *line.split(), cwd=tmp_path, status=1).stderr
-    assert message in error and error.count("\n") == 1 and os.listdir(tmp_path) == ["a.csv"]
+    assert message in error and error.count("\n") == 1 and list(tmp_path.iterdir()) == [tmp_path / "a.csv"]
 
 
 def test_each_command_has_its_functions_options_and_an_example():
     for name, command in typer.main.get_command(cli.app).commands.items():
         parameters = inspect.signature(getattr(geolabel, name)).parameters
-        options = {
-            option.name: option for option in command.params if option.name not in {*READ_HELP, "json"}
-        }
+        options = {option.name: option for option in command.params if option.name not in {*READ_HELP, "json"}}
         assert set(options) == set(parameters) - {"options"} and f"geolabel {name} " in command.epilog
         for key, option in options.items():
             assert option.required or key == "output" or option.default == parameters[key].default
 
 
 def test_it_runs_where_numba_has_nowhere_to_cache(tmp_path):
-    shutil.copytree(
-        Path(geolabel.__file__).parent, tmp_path / "geolabel", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    shutil.copytree(Path(geolabel.__file__).parent, tmp_path / "geolabel", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "geolabel/__pycache__").touch()  # files in the way stop even root from writing
     (tmp_path / "a.csv").write_text("lon,lat,species\n8,47,a\n")
     homeless = os.environ | {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}

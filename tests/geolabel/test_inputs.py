@@ -4,21 +4,18 @@ import gzip
 import io
 import zipfile
 
+import geolabel
 import geopandas
 import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
+from geolabel.io import archives, tables
 from hypothesis import given
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
-import geolabel
-from geolabel.io import archives, tables
-
-CLEAN = (
-    "plot_id,lon,lat,species\n1,8.5,47.25,Carex flacca\n1,8.5,47.25,Isoëtes lacustris\n2,9.5,46.5,Poa annua\n"
-)
+CLEAN = "plot_id,lon,lat,species\n1,8.5,47.25,Carex flacca\n1,8.5,47.25,Isoëtes lacustris\n2,9.5,46.5,Poa annua\n"
 EXPECTED = [(1, 8.5, 47.25, ["Carex flacca", "Isoëtes lacustris"]), (2, 9.5, 46.5, ["Poa annua"])]
 
 
@@ -64,8 +61,11 @@ SAME_AS_CLEAN = {
     "r-index.csv": "".join(f'"{n or ""}",{line}\n' for n, line in enumerate(CLEAN.splitlines())),
     "aliases.csv": CLEAN.replace("plot_id,lon,lat,species", "PLOT ID,lng,decimalLatitude,Scientific_Name"),
     "float-ids.csv": CLEAN.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,"),
+    "pasted.csv": CLEAN.replace("Poa ", "Poa\u00a0"),
+    "capitals.csv": CLEAN.upper().replace("SPECIES", "scientificName"),
     "minutes.csv": CLEAN.replace("47.25", "47°15'N"),
-    "wide.csv": "plot,lon,lat,elevation,Carex flacca,Isoëtes lacustris,Poa annua\n1,8.5,47.25,400,25,+,\n2,9.5,46.5,0,0,,1\n",
+    "wide.csv": "plot,lon,lat,elevation,Carex flacca,Isoëtes lacustris,Poa annua\n"
+    "1,8.5,47.25,400,25,+,\n2,9.5,46.5,0,0,,1\n",
     "lists.csv": "plot,lon,lat,species\n1,8.5,47.25,Isoëtes lacustris|Carex flacca\n2,9.5,46.5,Poa annua\n",
 }
 
@@ -89,9 +89,7 @@ def test_frames_workbooks_and_gis_files(tmp_path):
     for row in [["Meadows"], [], list(frame), *frame.itertuples(index=False)]:
         sheet.append(list(row))
     book.save(tmp_path / "a.xlsx")
-    files = [
-        tmp_path / name for name in ("plain.parquet", "geo.parquet", "a.gpkg", "a.shp", "a.geojson", "a.xlsx")
-    ]
+    files = [tmp_path / name for name in ("plain.parquet", "geo.parquet", "a.gpkg", "a.shp", "a.geojson", "a.xlsx")]
     for source in frame, frame.set_index("plot_id"), pl.from_pandas(frame), projected, *files:
         assert geolabel.convert(source).table.with_columns(pl.col("lon", "lat").round(6)).rows() == EXPECTED
     (tmp_path / "a.prj").unlink()
@@ -115,12 +113,11 @@ def test_gbif_download_with_stray_quotes(read):
 @pytest.mark.parametrize("header", [0, 1])
 def test_darwin_core_archive(read, header):
     terms = ["decimalLatitude", "decimalLongitude", "scientificName"]
-    fields = "".join(
-        f'<field index="{n + 1}" term="http://rs.tdwg.org/dwc/terms/{t}"/>' for n, t in enumerate(terms)
-    )
+    fields = "".join(f'<field index="{n + 1}" term="http://rs.tdwg.org/dwc/terms/{t}"/>' for n, t in enumerate(terms))
     meta = (
         '<archive xmlns="http://rs.tdwg.org/dwc/text/"><core fieldsTerminatedBy="\\t" fieldsEnclosedBy="" '
-        f'ignoreHeaderLines="{header}"><files><location>core.txt</location></files><id index="0"/>{fields}</core></archive>'
+        f'ignoreHeaderLines="{header}"><files><location>core.txt</location></files><id index="0"/>'
+        f"{fields}</core></archive>"
     )
     core = "a\tb\tc\td\n" * header + "1\t47\t8\tPoa annua L.\n2\t47\t8\tPoa alpina\n"
     result = read(zipped(meta_xml=meta, core_txt=core, verbatim_txt="x"), "dwca.zip")
@@ -130,11 +127,13 @@ def test_darwin_core_archive(read, header):
 def test_inaturalist_and_ebird(read):
     result = read(
         "id,observed_on,latitude,longitude,coordinates_obscured,scientific_name,taxon_id,description\n"
-        '1,2020-05-01,47,8,false,Poa annua,5,"two\nlines"\n2,2020-05-01,47,8,false,Poa alpina,6,\n3,2020-05-01,47,9,true,Poa minor,7,\n'
+        '1,2020-05-01,47,8,false,Poa annua,5,"two\nlines"\n2,2020-05-01,47,8,false,Poa alpina,6,\n'
+        "3,2020-05-01,47,9,true,Poa minor,7,\n"
     )
     assert species(result) == [["Poa alpina", "Poa annua"]] and "1 with obscured" in said(result)
     result = read(
-        "GLOBAL UNIQUE IDENTIFIER\tCATEGORY\tSCIENTIFIC NAME\tOBSERVATION COUNT\tLATITUDE\tLONGITUDE\tSAMPLING EVENT IDENTIFIER\t\n"
+        "GLOBAL UNIQUE IDENTIFIER\tCATEGORY\tSCIENTIFIC NAME\tOBSERVATION COUNT\tLATITUDE\tLONGITUDE\t"
+        "SAMPLING EVENT IDENTIFIER\t\n"
         "a\tspecies\tPica pica\tX\t47\t8\tS1\t\nb\tslash\tAythya marila/affinis\t2\t47\t8\tS1\t\n",
         "ebd.txt",
     )
@@ -142,9 +141,7 @@ def test_inaturalist_and_ebird(read):
 
 
 def test_wide_tables_list_their_columns_and_take_advice(read):
-    text = (
-        "site,lon,lat,year,elevation,nitrogen,sp1,sp2,sp3\n1,8,47,2020,0,3.5,1,0,4\n2,9,47,2020,5,2.5,0,,0\n"
-    )
+    text = "site,lon,lat,year,elevation,nitrogen,sp1,sp2,sp3\n1,8,47,2020,0,3.5,1,0,4\n2,9,47,2020,5,2.5,0,,0\n"
     result = read(text)
     assert species(result) == [[], ["sp1", "sp3"]]
     assert "3 species columns: sp1, sp2, sp3; skipped: elevation, nitrogen" in said(result)
@@ -174,9 +171,7 @@ def test_named_and_projected_columns(read):
 def test_unusable_rows_are_counted_but_a_site_is_an_error(read, tmp_path):
     result = read("lon,lat,species\nNA,NA,a\n,47,a\n8,95,a\n0,0,a\n8,47,\n8,47,b\n")
     assert species(result) == [["b"]] and "6 rows read, 1 kept, 5 dropped" in said(result)
-    assert "2 without coordinates, 1 with coordinates out of range, 1 at (0, 0), 1 without a species" in said(
-        result
-    )
+    assert "2 without coordinates, 1 with coordinates out of range, 1 at (0, 0), 1 without a species" in said(result)
     with pytest.raises(geolabel.InputError, match="data row 1 is a site without coordinates"):
         geolabel.partition(tmp_path / "input.csv", pa=result)
 
@@ -215,6 +210,20 @@ def test_keys_are_opaque(read, keys, expected):
     assert species(read("lon,lat,speciesKey\n" + "".join(f"8,47,{key}\n" for key in keys))) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("8,5;47;1.500\n9;47;25", [25, 1500]),
+        ("8.5;47;1.500\n9;47;25", [1.5, 25]),
+        ("8,5;47;1,500\n9;47;25 m", [1.5, 25]),
+        ("8;47;1,500\n9;47;2.5", [2.5, 1500]),
+        ("8;47;1.500,5\n9;47;1 200", [1200, 1500.5]),
+    ],
+)
+def test_thousands_marks_and_decimal_commas(read, rows, expected):
+    assert sorted(read("lon;lat;uncertainty\n" + rows).table["uncertainty_m"]) == expected
+
+
 def test_the_hashed_id_never_changes(read):
     ids = [read(f"lon,lat,species,{head}\n8.5,47.25,a,{day}\n").table["survey_id"][0] for head, day in [
         ("date", "2020-05-21"), ("date", "21/05/2020"), ("date", "5/21/2020 10:00"), ("date", "21 May 2020"),
@@ -224,9 +233,7 @@ def test_the_hashed_id_never_changes(read):
 
 
 def test_close_places_take_their_median_even_across_the_antimeridian(read):
-    table = read(
-        "plot,lon,lat,species\n1,179.9999,47,a\n1,-179.9999,47.0002,b\n1,-179.9998,47.0001,c\n"
-    ).table
+    table = read("plot,lon,lat,species\n1,179.9999,47,a\n1,-179.9999,47.0002,b\n1,-179.9998,47.0001,c\n").table
     assert table.select("lon", "lat").row(0) == pytest.approx((-179.9999, 47.0001), abs=1e-9)
 
 
@@ -269,6 +276,7 @@ REFUSED = {
     "years.csv": ("plot,lon,lat,year,species\n1,8,47,2019,a\n1,8,47,2020,a\n", "--repeat-visits"),
     "dates.csv": ("lon,lat,date,species\n8,47,01/02/2024,a\n", "--date-order"),
     "swapped.csv": ("lon,lat,species\n48,-123,a\n", "swapped"),
+    "marks.csv": ("lon;lat;uncertainty\n8;47;1,500\n", "decimal comma or a thousands mark"),
     "codes.csv": ("plot,lon,lat,species\n1,8,47,PIN SYL\n", "--list-separator"),
 }
 

@@ -1,19 +1,18 @@
 """scikit-learn, rasters, grids and the report."""
 
+import geolabel
 import geopandas
 import numpy as np
 import polars as pl
 import pytest
 import rasterio
 import shapely
+from geolabel import rasters
 from pyproj import Transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import f1_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
-
-import geolabel
-from geolabel import rasters
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +21,7 @@ def world():
 
 
 def test_simulation_is_seeded_and_has_what_the_method_needs(world):
-    assert (
-        geolabel.simulate(species=30, pa_surveys=300, po_records=500, test_sites=50).po.digest
-        == world.po.digest
-    )
+    assert geolabel.simulate(species=30, pa_surveys=300, po_records=500, test_sites=50).po.digest == world.po.digest
     assert set(world.po.to_sparse()[1]) - set(world.pa.to_sparse()[1])
     assert set(geolabel.partition(world.test, pa=world.pa).table["partition"]) == {"near", "far"}
 
@@ -44,13 +40,8 @@ def test_the_estimator_is_the_vote_and_tunes_in_a_grid_search(world, dense):
     )
     assert search.fit(world.pa.coordinates, y).best_params_["min_share"] == 0.3
     predicted = search.predict(world.test.to_geopandas().to_crs(3035))
-    lists = [
-        [vocabulary[at] for at in np.flatnonzero(row)]
-        for row in (predicted if dense else predicted.toarray())
-    ]
-    assert (
-        lists == geolabel.vote(world.test, surveys=world.pa, **search.best_params_).table["species"].to_list()
-    )
+    lists = [[vocabulary[at] for at in np.flatnonzero(row)] for row in (predicted if dense else predicted.toarray())]
+    assert lists == geolabel.vote(world.test, surveys=world.pa, **search.best_params_).table["species"].to_list()
     expected = f1_score(y, search.predict(world.pa.coordinates), average="samples", zero_division=1)
     assert search.score(world.pa.coordinates, y) == pytest.approx(expected)
 
@@ -60,8 +51,7 @@ def test_the_splitter_is_the_folds_and_serves_other_estimators(world):
     for fold, (train, test) in enumerate(geolabel.BlockKFold().split(world.pa.to_pandas())):
         assert test.tolist() == (table["fold"] == fold).arg_true().to_list()
         assert (
-            train.tolist()
-            == ((table["fold"] != fold) & ~table["buffer_of"].list.contains(fold)).arg_true().to_list()
+            train.tolist() == ((table["fold"] != fold) & ~table["buffer_of"].list.contains(fold)).arg_true().to_list()
         )
     X, trees = world.features[:300, 1:].to_numpy(), ExtraTreesClassifier(10, random_state=0)
     scores = cross_val_score(
@@ -126,8 +116,6 @@ def test_grids_cover_boxes_and_polygons(tmp_path):
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(world, tmp_path):
     world.po.write(tmp_path / "<b>$x^$.csv")
-    page = geolabel.report(
-        [tmp_path / "<b>$x^$.csv"], pa=world.pa, output=tmp_path / "report.html"
-    ).read_text()
+    page = geolabel.report([tmp_path / "<b>$x^$.csv"], pa=world.pa, output=tmp_path / "report.html").read_text()
     assert "<b>" not in page and "&lt;b&gt;$x^$.csv" in page
     assert page.count("src=") == page.count('src="data:image/png') == 6

@@ -3,24 +3,18 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Protocol, Unpack, get_args
+from typing import Unpack, get_args
 
-import numpy as np
 import polars as pl
 
 from geolabel.errors import InputError, require_range
 from geolabel.files import check_output, whole
 from geolabel.io import writers
-from geolabel.io.grouping import in_order
-from geolabel.io.reading import Reader, given
-from geolabel.kernels import PRIMARY
-from geolabel.labels import Labels
+from geolabel.io.reading import given
+from geolabel.merging import InMemory, Merger
 from geolabel.options import FilePath, ReadOptions, Source, Strategy
-from geolabel.parallel import together
-from geolabel.patches import Patch, PatchIndex
+from geolabel.patches import Patch
 from geolabel.surveys import Surveys, deliver, provenance
-
-OWN_COLUMNS = ("survey_id", "lon", "lat", "year", "uncertainty_m")
 
 
 def aggregate(
@@ -73,11 +67,15 @@ def aggregate(
         raise InputError("footprints need an output that ends in .gpkg or .geojson")
     if options.get("max_uncertainty_m") is None:
         options["max_uncertainty_m"] = patch_size_m / 2
-    parameters = {"strategy": strategy, "patch_size_m": float(patch_size_m), "rare_below": rare_below}
+    parameters: dict[str, object] = {
+        "strategy": strategy,
+        "patch_size_m": float(patch_size_m),
+        "rare_below": rare_below,
+    }
     parameters |= {"patch_crs": patch_crs, "max_year_gap": max_year_gap, **given(options)}
     with ExitStack() as stack:
         if scheduler is None:
-            merger: Merger = _InMemory(records, options, patch, threads)
+            merger: Merger = InMemory(records, options, patch, threads)
         else:
             from geolabel.cluster.tiles import Tiled
 
@@ -100,84 +98,3 @@ def _counting(chunks: Iterable[pl.DataFrame], total: list[int]) -> Iterator[pl.D
     for chunk in chunks:
         total[0] += int(chunk["species"].list.len().cast(pl.Int64).sum())
         yield chunk
-
-
-def check_records(columns: list[str], patch: Patch) -> None:
-    """Refuse records that cannot be aggregated as asked."""
-    if "n_merged" in columns:
-        raise InputError("these records are already aggregated (they have n_merged); give the raw ones")
-    if patch.max_year_gap is not None and "year" not in columns:
-        raise InputError("max_year_gap needs a year or date column")
-
-
-def reserved(labels: Labels, strategy: Strategy, rare: np.ndarray) -> np.ndarray:
-    """Which surveys are primaries even when absorbed. `rare` is a mask over the vocabulary."""
-    always = np.full(len(labels.offsets) - 1, strategy == "loose")
-    if strategy == "balanced":
-        always[np.searchsorted(labels.offsets, np.flatnonzero(rare[labels.codes]), "right") - 1] = True
-    return always
-
-
-def merged_rows(
-    table: pl.DataFrame, index: PatchIndex, primaries: np.ndarray, labels: Labels
-) -> Iterator[pl.DataFrame]:
-    """Chunks of the result's rows."""
-    own = table.select(name for name in OWN_COLUMNS if name in table.columns)
-    for rows, species, merged in index.unions(primaries, labels):
-        yield in_order(own[rows].with_columns(species, merged))
-
-
-def member_rows(table: pl.DataFrame, index: PatchIndex, primaries: np.ndarray) -> Iterator[pl.DataFrame]:
-    """Chunks of the pairs of a primary and a survey in its patch."""
-    ids = table["survey_id"]
-    for primary, member in index.members(primaries):
-        yield pl.DataFrame({"primary_id": ids.gather(primary), "survey_id": ids.gather(member)})
-
-
-class Merger(Protocol):
-    """Aggregation's steps, on one machine or many."""
-
-    summary: list[str]
-    digest: str
-    years: tuple[int, int] | None
-
-    def choose(self, strategy: Strategy, rare_below: int) -> int:
-        """Settle the primaries, and count them."""
-
-    def unions(self) -> Iterator[pl.DataFrame]: ...
-
-    def members(self) -> Iterator[pl.DataFrame]: ...
-
-
-def year_span(table: pl.DataFrame) -> tuple[int, int] | None:
-    """The first and last year, if any is known."""
-    if "year" not in table.columns or table["year"].is_null().all():
-        return None
-    return table.select(first=pl.col("year").min(), last=pl.col("year").max()).row(0)
-
-
-class _InMemory:
-    def __init__(self, records: Source, options: ReadOptions, patch: Patch, threads: int | None) -> None:
-        with Reader(options) as reader:
-            surveys = reader.read(records)
-        self.table, self.summary, self.years = surveys.table, surveys.summary, year_span(surveys.table)
-        check_records(self.table.columns, patch)
-        steps = [
-            lambda: PatchIndex(self.table, *patch.plane(self.table, threads), patch, threads),
-            lambda: (Labels.of(self.table), surveys.digest),
-        ]
-        self.index, (self.labels, self.digest) = together(steps, threads)
-
-    def choose(self, strategy: Strategy, rare_below: int) -> int:
-        always = reserved(self.labels, strategy, self.labels.frequencies() < rare_below)
-        state = np.full(len(always), PRIMARY, np.uint8)
-        if not always.all():
-            self.index.choose(state, always)
-        self.primaries = np.flatnonzero(state == PRIMARY)
-        return len(self.primaries)
-
-    def unions(self) -> Iterator[pl.DataFrame]:
-        return merged_rows(self.table, self.index, self.primaries, self.labels)
-
-    def members(self) -> Iterator[pl.DataFrame]:
-        return member_rows(self.table, self.index, self.primaries)

@@ -61,9 +61,7 @@ def folds(
         *known.summary,
         f"{folds} folds of {sizes} surveys; {buffered.any(axis=1).sum():,} lie in a buffer",
     ]
-    return deliver(
-        [table], provenance("folds", parameters | given(options), surveys=known.digest), summary, output
-    )
+    return deliver([table], provenance("folds", parameters | given(options), surveys=known.digest), summary, output)
 
 
 def block_of(table: pl.DataFrame, block_km: float) -> np.ndarray:
@@ -98,11 +96,7 @@ def deal(
         load, fold_of[index] = loads[0]
         heapq.heapreplace(loads, (load + size, loads[0][1]))
     by_block = np.argsort(block)  # queries are faster in spatial order
-    places = (
-        table.select("lon", "lat")[by_block]
-        .with_columns(row=by_block)
-        .unique(["lon", "lat"], maintain_order=True)
-    )
+    places = table.select("lon", "lat")[by_block].with_columns(row=by_block).unique(["lon", "lat"], maintain_order=True)
     points, fold = points_of(places), fold_of[block[places["row"].to_numpy()]]
     buffered = np.zeros((len(points), folds), bool)
     for held_out in range(folds):
@@ -112,7 +106,5 @@ def deal(
         )
         rest, found = rest[np.isfinite(chord)], found[np.isfinite(chord)]
         buffered[rest, held_out] = earth.distance_km(points[rest], inside[found]) <= buffer_km
-    place = table.select("lon", "lat").join(places.with_row_index(), ["lon", "lat"], maintain_order="left")[
-        "index"
-    ]
+    place = table.select("lon", "lat").join(places.with_row_index(), ["lon", "lat"], maintain_order="left")["index"]
     return fold_of[block], buffered[place.to_numpy()]

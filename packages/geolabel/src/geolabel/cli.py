@@ -26,9 +26,7 @@ Surveys = Annotated[Path, Option(help="Surveys with their species.")]
 Output = Annotated[Path, Option("--output", "-o", help="A .parquet, .csv, .gpkg or .geojson file.")]
 Radius = Annotated[float, Option(help="A site is near if a survey lies this close or closer.")]
 Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
-Scheduler = Annotated[
-    str | None, Option(help="A Dask scheduler's address, or 'local', for data beyond memory.")
-]
+Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address, or 'local', for data beyond memory.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 
 
@@ -43,9 +41,7 @@ def command(example: str, *, reads: bool = True) -> Callable[[Callable[..., None
             if name == "sample" and options["output"] is None:
                 options["output"] = Path("patches.npz" if options["patch_px"] else "features.parquet")
             if options.get("threads"):  # Polars and Arrow read these on import
-                os.environ.update(
-                    dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(options["threads"]))
-                )
+                os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(options["threads"])))
             with reporting("geolabel"):
                 result = getattr(geolabel, name)(**options)
             _show(result, options.get("output"), as_json)
@@ -87,15 +83,9 @@ def aggregate(
     ] = "balanced",
     patch_size_m: Annotated[float, Option(help="The side of the square.")] = 640,
     rare_below: Annotated[int, Option(help="A species is rare if fewer surveys hold it.")] = 100,
-    patch_crs: Annotated[
-        str | None, Option(help="Align the squares to this projected grid, not to north.")
-    ] = None,
-    max_year_gap: Annotated[
-        int | None, Option(help="Merge only surveys this many years apart or fewer.")
-    ] = None,
-    members: Annotated[
-        Path | None, Option(help="List each patch's surveys in this .parquet or .csv.")
-    ] = None,
+    patch_crs: Annotated[str | None, Option(help="Align the squares to this projected grid, not to north.")] = None,
+    max_year_gap: Annotated[int | None, Option(help="Merge only surveys this many years apart or fewer.")] = None,
+    members: Annotated[Path | None, Option(help="List each patch's surveys in this .parquet or .csv.")] = None,
     footprints: Annotated[bool, Option("--footprints", help="Write patch polygons to a GIS file.")] = False,
     scheduler: Scheduler = None,
     threads: Threads = None,
@@ -124,9 +114,7 @@ def vote(
     sites: Sites,
     surveys: Surveys,
     k: Annotated[int, Option(help="How many of the nearest surveys vote.")] = 5,
-    min_share: Annotated[
-        float, Option(help="A species needs more than this share. 0 gives every share.")
-    ] = 0.8,
+    min_share: Annotated[float, Option(help="A species needs more than this share. 0 gives every share.")] = 0.8,
     weighted: Annotated[bool, Option("--weighted", help="Weigh each vote by 1 / (km + 5).")] = False,
     scheduler: Scheduler = None,
     threads: Threads = None,
@@ -190,9 +178,7 @@ def sample(
 
 @command("--bbox 5.9,45.8,10.5,47.8 --cell-km 2 -o grid.parquet")
 def grid(
-    area: Annotated[
-        Path | None, Argument(help="A GIS file of polygons, or any table to cover the extent of.")
-    ] = None,
+    area: Annotated[Path | None, Argument(help="A GIS file of polygons, or any table to cover the extent of.")] = None,
     bbox: Annotated[str | None, Option(help="West, south, east and north, in degrees.")] = None,
     cell_km: Annotated[float, Option(help="The side of a cell.")] = 1,
     output: Output = Path("grid.parquet"),
@@ -203,9 +189,7 @@ def grid(
 @command("plots.csv gbif.zip patches.parquet -o report.html")
 def report(
     files: Annotated[list[Path], Argument(help="The tables to compare.")],
-    pa: Annotated[
-        Path | None, Option(help="Presence-absence surveys, to measure the others' distance to.")
-    ] = None,
+    pa: Annotated[Path | None, Option(help="Presence-absence surveys, to measure the others' distance to.")] = None,
     radius_km: Radius = 10,
     output: Annotated[Path, Option("--output", "-o", help="An .html file.")] = Path("report.html"),
 ) -> None:

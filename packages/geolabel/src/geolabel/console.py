@@ -98,7 +98,7 @@ def reporting(*packages: str) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError, MemoryError) as error:
-        cause = f"{error.filename}: {error.strerror}" if getattr(error, "filename", None) else str(error)  # type: ignore[attr-defined]
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         print(f"Error: {cause or 'out of memory'}", file=sys.stderr)
         raise typer.Exit(1) from None
     finally:

@@ -45,9 +45,7 @@ def arc_m(chord2: Any, z1: Any, z2: Any) -> Any:
     """
     stretch = E2 / (1 - E2)
     mid2 = (z1 + z2) ** 2 / (4 * A * A - chord2)
-    bend = (chord2 + stretch * (z1 - z2) ** 2) ** 2 / (
-        (chord2 + 1e-30) * A * A * (1 + stretch / (1 - E2) * mid2)
-    )
+    bend = (chord2 + stretch * (z1 - z2) ** 2) ** 2 / ((chord2 + 1e-30) * A * A * (1 + stretch / (1 - E2) * mid2))
     return np.sqrt(chord2) * (1 + bend * (1 / 24 + bend * (3 / 640 + bend * 5 / 7168)))
 
 

@@ -32,11 +32,7 @@ def _places(X: Any) -> pl.DataFrame:
         roles = find_layout([str(name) for name in X.columns], {}).roles
         X = X[[roles["lon"], roles["lat"]]] if "lon" in roles and "lat" in roles else X
     values = np.asarray(X)
-    if (
-        values.ndim != 2
-        or values.shape[1] < 2
-        or not (np.abs(values[:, :2].astype(float)) <= [180, 90]).all()
-    ):
+    if values.ndim != 2 or values.shape[1] < 2 or not (np.abs(values[:, :2].astype(float)) <= [180, 90]).all():
         raise InputError("X must start with longitude and latitude in degrees, or have columns named so")
     return pl.DataFrame(values[:, :2].astype(float), ["lon", "lat"], orient="row")
 
@@ -48,9 +44,7 @@ def _binary(y: Any) -> sparse.csr_array:
 def mean_f1(y_true: Any, y_pred: Any) -> float:
     """F1 per row of two dense or sparse 0/1 matrices, averaged. Empty against empty scores 1."""
     actual, predicted = _binary(y_true), _binary(y_pred)
-    return float(
-        f1(actual.multiply(predicted).sum(axis=1), actual.sum(axis=1) + predicted.sum(axis=1)).mean()
-    )
+    return float(f1(actual.multiply(predicted).sum(axis=1), actual.sum(axis=1) + predicted.sum(axis=1)).mean())
 
 
 f1_scorer = make_scorer(mean_f1)
@@ -88,9 +82,7 @@ class VoteClassifier(ClassifierMixin, BaseEstimator):
         for part in slices(len(points), max((1 << 18) // self.k, 1)):
             elected, shares = self.ballot_.count(points[part], None, min_share)
             parts.append(
-                sparse.csr_array(
-                    (shares, elected.codes, elected.offsets), (len(points[part]), len(self.classes_))
-                )
+                sparse.csr_array((shares, elected.codes, elected.offsets), (len(points[part]), len(self.classes_)))
             )
         return sparse.vstack(parts, format="csr")
 
@@ -123,9 +115,7 @@ class BlockKFold(BaseCrossValidator):
     [[0, 1], [2, 3]]
     """
 
-    def __init__(
-        self, n_splits: int = 5, *, block_km: float = 10, buffer_km: float = 1, seed: int = 0
-    ) -> None:
+    def __init__(self, n_splits: int = 5, *, block_km: float = 10, buffer_km: float = 1, seed: int = 0) -> None:
         self.n_splits, self.block_km, self.buffer_km, self.seed = n_splits, block_km, buffer_km, seed
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -135,9 +125,7 @@ class BlockKFold(BaseCrossValidator):
         for held_out in range(self.n_splits):
             train = np.flatnonzero((fold != held_out) & ~buffered[:, held_out])
             if not len(train):
-                raise InputError(
-                    f"a buffer of {self.buffer_km:g} km leaves fold {held_out} nothing to train on"
-                )
+                raise InputError(f"a buffer of {self.buffer_km:g} km leaves fold {held_out} nothing to train on")
             yield train, np.flatnonzero(fold == held_out)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:

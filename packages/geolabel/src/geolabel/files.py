@@ -25,11 +25,10 @@ def check_output(path: FilePath | None, *inputs: object, suffixes: tuple[str, ..
     for source in inputs:
         if isinstance(source, list | tuple):
             check_output(path, *source, suffixes=suffixes)
-        elif isinstance(source, str | os.PathLike) and Path(source).resolve() in (
-            path.resolve(),
-            path.resolve().parent,
-        ):
-            raise InputError(f"{path}: the output would overwrite or join the input {source}; choose another")
+        elif isinstance(source, str | os.PathLike):
+            joins = path.suffix.lower() == ".parquet" and Path(source).resolve() in path.resolve().parents
+            if joins or Path(source).resolve() == path.resolve():
+                raise InputError(f"{path}: the output would {'join' if joins else 'overwrite'} the input {source}")
 
 
 @contextmanager

@@ -50,9 +50,7 @@ def grid(
     step_x, step_y = (
         float(cell_km * 1000 / part[0]) for part in earth.metres_per_degree(np.array([(south + north) / 2]))
     )
-    columns, rows = (
-        max(int(np.ceil(span - 1e-9)), 1) for span in ((east - west) / step_x, (north - south) / step_y)
-    )
+    columns, rows = (max(int(np.ceil(span - 1e-9)), 1) for span in ((east - west) / step_x, (north - south) / step_y))
     if columns * rows > MAX_CELLS:
         raise InputError(f"{columns * rows:,} cells are over the limit of {MAX_CELLS:,}: raise --cell-km")
     # The grid is centred on the area, so every centre lies within its bounds.
@@ -67,9 +65,7 @@ def grid(
         table = table.filter(shapely.intersects_xy(shape, lon, lat))
         if table.is_empty():
             raise InputError(f"{name_of(area)}: no cell's centre lies inside it; lower --cell-km")
-    origin = provenance(
-        "grid", {"bbox": [west, south, east, north], "cell_km": cell_km, "steps": [step_x, step_y]}
-    )
+    origin = provenance("grid", {"bbox": [west, south, east, north], "cell_km": cell_km, "steps": [step_x, step_y]})
     return deliver(
         [table],
         origin,
@@ -80,15 +76,11 @@ def grid(
 
 def _corners(bbox: Any) -> tuple[float, ...]:
     try:
-        west, south, east, north = map(
-            float, bbox.replace(",", " ").split() if isinstance(bbox, str) else bbox
-        )
+        west, south, east, north = map(float, bbox.replace(",", " ").split() if isinstance(bbox, str) else bbox)
     except ValueError:
         raise InputError(f"bbox must be four numbers, west,south,east,north, not {bbox!r}") from None
     if not (-90 <= south < north <= 90 and abs(west) <= 180 and abs(east) <= 180):
-        raise InputError(
-            f"bbox must be west,south,east,north in degrees, with south below north, not {bbox!r}"
-        )
+        raise InputError(f"bbox must be west,south,east,north in degrees, with south below north, not {bbox!r}")
     return west, south, east, north
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 from numpy import ndarray
 
 log = logging.getLogger(__name__)
+trailing_zeros: Any = numbers.trailing_zeros
 
 ROW = 1 << 44
 """A place's key is its row times this, plus its column. Columns run once around the Earth."""
@@ -110,9 +111,7 @@ def choose(
             painted[place] = level
             for run in range(spans.shape[1]):
                 for other in range(np.uint32(spans[place, run, 0]), np.uint32(spans[place, run, 1])):
-                    inside = (abs(y[other] - y[place]) <= half[place]) & same_time(
-                        year[place], year[other], gap
-                    )
+                    inside = (abs(y[other] - y[place]) <= half[place]) & same_time(year[place], year[other], gap)
                     cover[other] = max(cover[other], level * inside)
 
 
@@ -168,9 +167,7 @@ def unite(
         place, count = places[index], 0
         centre, reach, own_year = y[place], half[place], year[place]
         for run in range(spans.shape[1]):
-            for entry in range(
-                np.uint32(starts[spans[place, run, 0]]), np.uint32(starts[spans[place, run, 1]])
-            ):
+            for entry in range(np.uint32(starts[spans[place, run, 0]]), np.uint32(starts[spans[place, run, 1]])):
                 inside = abs(entry_y[entry] - centre) <= reach
                 if len(entry_year):
                     inside &= same_time(own_year, entry_year[entry], gap)
@@ -235,9 +232,7 @@ def within(
         x, y, z, before = sites[site, 0], sites[site, 1], sites[site, 2], size
         for run in range(runs.shape[1]):
             for other in range(np.uint64(runs[site, run, 0]), np.uint64(runs[site, run, 1])):
-                square = (
-                    (points[other, 0] - x) ** 2 + (points[other, 1] - y) ** 2 + (points[other, 2] - z) ** 2
-                )
+                square = (points[other, 0] - x) ** 2 + (points[other, 1] - y) ** 2 + (points[other, 2] - z) ** 2
                 others[size], squares[size] = other, square
                 size += (square <= chord2) & (group[other] != site_group[site])
         lengths[site] = size - before

@@ -92,7 +92,7 @@ class Labels:
 
     def matrix(self) -> "csr_array":
         """A sparse matrix of ones, with a row per survey and a column per species."""
-        from scipy.sparse import csr_matrix, csr_array
+        from scipy.sparse import csr_array, csr_matrix
 
         shape = (len(self.offsets) - 1, len(self.vocabulary))
         # csr_matrix narrows the indices to 32 bits where they fit, which scikit-learn requires.

@@ -20,8 +20,6 @@ def weighted_means(
         np.empty(room + 1),
     )
     sums, bits = np.zeros(species), np.zeros(species // 64 + 1, np.uint64)
-    kernels.spread(
-        lengths, others, weights, labels.offsets, labels.codes, sums, bits, ends, codes, means, floor
-    )
+    kernels.spread(lengths, others, weights, labels.offsets, labels.codes, sums, bits, ends, codes, means, floor)
     means.resize(ends[-1], refcheck=False)
     return Labels(ends, codes[: ends[-1]], labels.vocabulary), means

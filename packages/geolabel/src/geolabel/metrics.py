@@ -47,9 +47,7 @@ def score(
     rows = ids.replace_strict(given, pl.Series(np.arange(len(given))), default=None)
     if rows.has_nulls():
         lacking = ids.filter(rows.is_null()).to_list()
-        raise InputError(
-            f"{name_of(predictions)}: no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}"
-        )
+        raise InputError(f"{name_of(predictions)}: no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}")
     scores = f1_per_survey(predicted.table["species"].gather(rows), actual.table["species"])
     result: dict[str, float | None] = {"f1": float(scores.mean())}
     if known is not None:

@@ -23,9 +23,7 @@ def own_rows(sites: pl.DataFrame, surveys: pl.DataFrame) -> np.ndarray:
     """For each site, the survey with the same id and coordinates, or -1."""
     rows = np.full(sites.height, -1)
     ids, known = comparable(sites["survey_id"], surveys["survey_id"])
-    order = (
-        np.arange(len(known)) if known.dtype == surveys["survey_id"].dtype else known.arg_sort().to_numpy()
-    )
+    order = np.arange(len(known)) if known.dtype == surveys["survey_id"].dtype else known.arg_sort().to_numpy()
     if len(known):
         found = order[known.gather(order).search_sorted(ids).to_numpy().clip(max=len(known) - 1)]
         same = ((known.gather(found) == ids) & (surveys["lon"].gather(found) == sites["lon"])).to_numpy()
@@ -89,6 +87,4 @@ class Nearest:
     def distances_km(self, sites: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Geodesic distances to the `rows` that `query` gave. Infinite where there is no row."""
         others = self.points[rows]
-        return np.where(
-            rows < 0, np.inf, earth.distance_km(np.broadcast_to(sites[:, None], others.shape), others)
-        )
+        return np.where(rows < 0, np.inf, earth.distance_km(np.broadcast_to(sites[:, None], others.shape), others))

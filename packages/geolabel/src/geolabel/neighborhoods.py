@@ -94,9 +94,7 @@ class _Neighbors:
 
     def cut(self, sites: pl.DataFrame) -> list[slice]:
         parts = slices(sites.height, 1 << 18)
-        pairs = np.concatenate(
-            [np.diff(self._runs(points_of(sites[part]))).sum(axis=(1, 2)) for part in parts]
-        )
+        pairs = np.concatenate([np.diff(self._runs(points_of(sites[part]))).sum(axis=(1, 2)) for part in parts])
         labels = np.minimum(pairs * (len(self.labels.codes) / len(self.keys)), len(self.labels.vocabulary))
         work = offsets_of(pairs + labels.astype(np.int64) // 4 + 16)
         cuts = np.unique(np.searchsorted(work[:-1], np.arange(0, work[-1], _CHUNK_PAIRS))).tolist()
@@ -108,9 +106,7 @@ class _Neighbors:
         group = block_of(sites, self.block_km) if self.block_km else own_rows(sites, self.surveys)
         room = np.diff(runs).sum() + 1
         lengths, others, squares = np.empty(len(points), np.int64), np.empty(room, np.int64), np.empty(room)
-        size = kernels.within(
-            points, self.points, runs, group, self.group, self.radius_m**2, lengths, others, squares
-        )
+        size = kernels.within(points, self.points, runs, group, self.group, self.radius_m**2, lengths, others, squares)
         others = others[:size]
         metres = earth.arc_m(squares[:size], np.repeat(points[:, 2], lengths), self.heights[others])
         keep = metres <= self.radius_m  # an arc is a little longer than its chord

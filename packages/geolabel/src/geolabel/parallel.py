@@ -17,9 +17,7 @@ log = logging.getLogger(__name__)
 def thread_count(threads: int | None) -> int:
     """`threads`, or the number of cores that this process may use."""
     require_range("threads", threads, 1, 4096)
-    return threads or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    return threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 def slices(length: int, size: int) -> list[slice]:

@@ -44,14 +44,10 @@ class Patch:
         def project(part: slice) -> np.ndarray:
             return np.array(earth.reproject(lon[part], lat[part], earth.WGS84, self.crs))
 
-        x, y = (
-            np.hstack(list(imap(project, slices(len(lon), 1 << 19), threads, "Projecting"))) * self._scale()
-        )
+        x, y = np.hstack(list(imap(project, slices(len(lon), 1 << 19), threads, "Projecting"))) * self._scale()
         outside = np.flatnonzero(~((np.abs(x) < 170) & (np.abs(y) < 90)))
         if len(outside):
-            raise InputError(
-                f"survey {table['survey_id'][int(outside[0])]} lies outside the area of {self.crs}"
-            )
+            raise InputError(f"survey {table['survey_id'][int(outside[0])]} lies outside the area of {self.crs}")
         return x, y
 
     def halves(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,25 +142,17 @@ class PatchIndex:
     def choose(self, state: np.ndarray, fixed: np.ndarray) -> None:
         """Set the `state` of the surveys that are not `fixed`: see `kernels.choose`."""
         cover, painted = np.zeros((2, len(self.y)), np.uint8)
-        kernels.choose(
-            self.place_of, fixed, state, self.spans, self.y, self.half, self.year, self.gap, cover, painted
-        )
+        kernels.choose(self.place_of, fixed, state, self.spans, self.y, self.half, self.year, self.gap, cover, painted)
 
     def _chunks(self, places: np.ndarray, starts: np.ndarray, most: int) -> list[tuple[slice, int]]:
         """Cut `places` so that each part's output is bounded. Each comes with that bound."""
         counts = np.zeros(len(places), np.int64)
         kernels.count_candidates(places, self.spans, starts, counts)
         room = offsets_of(np.minimum(counts, most))
-        cuts = np.unique(
-            np.searchsorted(room[:-1], np.arange(_CHUNK_LABELS, room[-1], _CHUNK_LABELS))
-        ).tolist()
-        return [
-            (slice(a, b), room[b] - room[a]) for a, b in zip([0, *cuts], [*cuts, len(places)], strict=True)
-        ]
+        cuts = np.unique(np.searchsorted(room[:-1], np.arange(_CHUNK_LABELS, room[-1], _CHUNK_LABELS))).tolist()
+        return [(slice(a, b), room[b] - room[a]) for a, b in zip([0, *cuts], [*cuts, len(places)], strict=True)]
 
-    def unions(
-        self, primaries: np.ndarray, labels: Labels
-    ) -> Iterator[tuple[np.ndarray, pl.Series, pl.Series]]:
+    def unions(self, primaries: np.ndarray, labels: Labels) -> Iterator[tuple[np.ndarray, pl.Series, pl.Series]]:
         """Yield chunks of `primaries`, each with its `species` and `n_merged` columns."""
         species = len(labels.vocabulary)
         starts = np.empty(len(self.y) + 1, np.int32)

@@ -99,9 +99,7 @@ class _Partition:
         return [
             self.surveys["survey_id"].gather(rows[:, 0]).scatter(alone, None).alias("nearest_id"),
             pl.Series("distance_km", km).scatter(alone, None),
-            pl.Series("partition", ["far", "near"]).gather(
-                (km <= self.parameters["radius_km"]).view(np.uint8)
-            ),
+            pl.Series("partition", ["far", "near"]).gather((km <= self.parameters["radius_km"]).view(np.uint8)),
         ]
 
 
@@ -116,9 +114,7 @@ class Ballot:
     def fit(self, points: np.ndarray, labels: Labels) -> None:
         self.nearest, self.labels = Nearest(points, self.k), labels
 
-    def count(
-        self, points: np.ndarray, own: np.ndarray | None, min_share: float
-    ) -> tuple[Labels, np.ndarray]:
+    def count(self, points: np.ndarray, own: np.ndarray | None, min_share: float) -> tuple[Labels, np.ndarray]:
         """The species above `min_share` at each point, and their shares."""
         from geolabel.means import weighted_means
 
@@ -127,9 +123,7 @@ class Ballot:
         weights = distance_weights(self.nearest.distances_km(points, rows)) if self.weighted else voters
         # A share that only rounding lifts above the limit is not above it.
         floor = min_share + 1e-12 * (min_share > 0)
-        return weighted_means(
-            voters.sum(axis=1), rows[voters], weights[voters].astype(float), self.labels, floor
-        )
+        return weighted_means(voters.sum(axis=1), rows[voters], weights[voters].astype(float), self.labels, floor)
 
 
 class _Vote(Ballot):

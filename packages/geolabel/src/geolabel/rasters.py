@@ -80,9 +80,7 @@ def sample(
     table, size, summary = places.table.select("survey_id", "lon", "lat"), patch_px or 1, list(places.summary)
     check_memory(len(places) * len(names) * size**2 * 4, "pass fewer sites at a time")
     values = np.full((len(places), len(names), size, size), np.nan, np.float32 if patch_px else np.float64)
-    for path, part in zip(
-        paths, np.split(values, np.cumsum([len(own) for own in bands])[:-1], axis=1), strict=True
-    ):
+    for path, part in zip(paths, np.split(values, np.cumsum([len(own) for own in bands])[:-1], axis=1), strict=True):
         outside = _read(path, table, part, threads)
         gaps = sum(int(np.isnan(part[rows]).any(axis=(1, 2, 3)).sum()) for rows in slices(len(part), 4096))
         summary.append(f"{path}: {outside:,} sites outside it, {gaps - outside:,} others with missing values")
@@ -108,9 +106,7 @@ def _open(path: Path) -> Iterator[Any]:
     try:
         import rasterio
     except ImportError:
-        raise InputError(
-            "reading rasters needs rasterio: install geolabel with its [rasters] extra"
-        ) from None
+        raise InputError("reading rasters needs rasterio: install geolabel with its [rasters] extra") from None
     with naming(path, OSError, rasterio.errors.RasterioError), rasterio.open(path) as raster:
         yield raster
 
@@ -127,9 +123,7 @@ def _band_names(path: Path) -> list[str]:
 def _read(path: Path, table: pl.DataFrame, out: np.ndarray, threads: int | None) -> int:
     """Fill `out` (site, band, row, column) window by window, and count the sites outside the raster."""
     with _open(path) as raster:
-        x, y = earth.reproject(
-            table["lon"].to_numpy(), table["lat"].to_numpy(), earth.WGS84, raster.crs.to_wkt()
-        )
+        x, y = earth.reproject(table["lon"].to_numpy(), table["lat"].to_numpy(), earth.WGS84, raster.crs.to_wkt())
         if raster.crs.is_geographic and raster.bounds.right > 180:  # longitudes from 0 to 360
             x = np.where(x < raster.bounds.left, x + 360, x)
         to_pixels, shape = ~raster.transform, np.array(raster.shape)
@@ -162,14 +156,10 @@ def _read(path: Path, table: pl.DataFrame, out: np.ndarray, threads: int | None)
             for group in groups[part]:
                 start, sites = group[0, :2] * window, group[:, 2]
                 stop = np.minimum(start + window, shape)
-                block = raster.read(
-                    window=tuple(zip(start.tolist(), stop.tolist(), strict=True)), masked=True
-                )
+                block = raster.read(window=tuple(zip(start.tolist(), stop.tolist(), strict=True)), masked=True)
                 if size == 1:
                     rows, columns = (corners[sites] - start).T
-                    out[inside[sites], :, 0, 0] = (
-                        (block[:, rows, columns] * scales + offsets).filled(np.nan).T
-                    )
+                    out[inside[sites], :, 0, 0] = (block[:, rows, columns] * scales + offsets).filled(np.nan).T
                     continue
                 data = (block * scales[..., None] + offsets[..., None]).filled(np.nan).astype(out.dtype)
                 for site, corner in zip(inside[sites], corners[sites], strict=True):
@@ -178,6 +168,6 @@ def _read(path: Path, table: pl.DataFrame, out: np.ndarray, threads: int | None)
                         :, *map(slice, low - start, high - start)
                     ]
 
-    step = len(groups) // (8 * thread_count(threads)) + 1
-    list(imap(read, slices(len(groups), step), threads, f"Sampling {path.name}"))
+    batch = len(groups) // (8 * thread_count(threads)) + 1
+    list(imap(read, slices(len(groups), batch), threads, f"Sampling {path.name}"))
     return len(out) - len(inside)

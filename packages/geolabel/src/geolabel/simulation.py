@@ -35,9 +35,7 @@ class World:
     def environment(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """The fields at each point, of shape (points, fields), with mean 0 and variance 1."""
         km = np.column_stack([lon * 77.0, lat * 111.0])
-        fields = [
-            np.cos(km @ wave + phase).sum(axis=1) for wave, phase in zip(self.waves, self.phases, strict=True)
-        ]
+        fields = [np.cos(km @ wave + phase).sum(axis=1) for wave, phase in zip(self.waves, self.phases, strict=True)]
         return np.column_stack(fields) / np.sqrt(6)
 
     def probability(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
@@ -89,11 +87,7 @@ def simulate(
     for name, size in sizes.items():
         require_range(name, size, 1, 20_000 if name == "species" else 1e8)
     require_range("seed", seed, 0)
-    if (
-        output is not None
-        and Path(output).exists()
-        and (Path(output).is_file() or any(Path(output).iterdir()))
-    ):
+    if output is not None and Path(output).exists() and (Path(output).is_file() or any(Path(output).iterdir())):
         raise InputError(f"{output}: it already exists; choose a new folder")
     rng = np.random.default_rng(seed)
     world, origin = World(species, rng), provenance("simulate", sizes | {"seed": seed})
@@ -129,12 +123,8 @@ def simulate(
     towns = anywhere(po_records // 100 + 1, _WEST, _EAST)
     crowds = 1 / np.arange(1, len(towns) + 1) ** 0.7
     rural = po_records // 4
-    records = np.vstack(
-        [around(towns, po_records - rural, 1, crowds / crowds.sum()), anywhere(rural, _WEST, _EAST)]
-    )
-    sites = np.vstack(
-        [around(plots, test_sites // 2, 2), anywhere(test_sites - test_sites // 2, _FAR_WEST, _EAST)]
-    )
+    records = np.vstack([around(towns, po_records - rural, 1, crowds / crowds.sum()), anywhere(rural, _WEST, _EAST)])
+    sites = np.vstack([around(plots, test_sites // 2, 2), anywhere(test_sites - test_sites // 2, _FAR_WEST, _EAST)])
     pa = observe(plots, 1)
     po = observe(rng.permutation(records), 1 + pa_surveys, one_each=True)
     test = observe(sites, 1 + pa_surveys + po_records)

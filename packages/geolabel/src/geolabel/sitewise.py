@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -72,7 +73,10 @@ def run(
 
             known = read_surveys()
             places = stack.enter_context(Shards(sites, "sites", reader, scheduler, threads))
-            chunks, glimpse = places.annotate(job), places.sample
+            chunks, glimpse = (
+                places.transform(job.command.capitalize(), partial(annotate, job, threads=1)),
+                places.sample,
+            )
         reader.check_columns()
         digests = {"sites": places.digest, "pa" if partition else "surveys": known.digest}
         origin = provenance(job.command, job.parameters | given(options), **digests)
@@ -87,9 +91,7 @@ def run(
     return result
 
 
-def _counting(
-    chunks: Iterator[pl.DataFrame], counts: Counter[str], partition: bool
-) -> Iterator[pl.DataFrame]:
+def _counting(chunks: Iterator[pl.DataFrame], counts: Counter[str], partition: bool) -> Iterator[pl.DataFrame]:
     for chunk in chunks:
         counts["sites"] += chunk.height
         if partition:

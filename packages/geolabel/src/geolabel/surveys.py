@@ -86,7 +86,9 @@ def digest(chunks: Iterable[pl.DataFrame]) -> str:
     """A fingerprint of a survey table that does not depend on how it is cut into chunks."""
     hashes: dict[str, Any] = {}
     for chunk in chunks:
-        columns = {name: chunk[name] for name in ("survey_id", "lon", "lat") if name in chunk.columns}
+        columns: dict[str, pl.Series] = {
+            name: chunk[name] for name in ("survey_id", "lon", "lat") if name in chunk.columns
+        }
         if "species" in chunk.columns:
             columns |= {"lengths": chunk["species"].list.len(), "species": flatten(chunk["species"])}
         for name, column in columns.items():
@@ -116,3 +118,10 @@ def deliver(
     if output is not None:
         writers.write([table], output, origin, shapes)
     return Surveys(table, origin, summary)
+
+
+def year_span(table: pl.DataFrame) -> tuple[int, int] | None:
+    """The first and last year, if any is known."""
+    if "year" not in table.columns or table["year"].is_null().all():
+        return None
+    return table.select(first=pl.col("year").min(), last=pl.col("year").max()).row(0)

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import get_args, get_type_hints
 
+import geolabel
 import numpy as np
 import polars as pl
-
-import geolabel
 from geolabel.errors import InputError
 from geolabel.files import whole
 from geolabel.labels import Labels
 from geolabel.metrics import f1_per_survey
 from geolabel.options import FilePath, Source
 from geolabel.surveys import Surveys
+
 from tighnari_model import geography, presets
 from tighnari_model.config import Fusion
 from tighnari_model.data.store import IMAGE, Store
@@ -34,7 +34,7 @@ _BARE = {
     "table": {"summaries": False},
     "decoding": {"trees": 0, "soft_vote_k": 0},
 }
-_DATA = {
+_DATA: dict[str, presets.Settings] = {
     "PA only": {"training": {"scheme": "pa"}},
     "PA and PO in one model": {"training": {"scheme": "joint"}},
     "mixture of experts": {"training": {"scheme": "experts"}},
@@ -131,9 +131,7 @@ def _variants(
     options: dict[str, dict[str, presets.Settings]] = {
         "images": {name: {"image": {"backbone": name}} for name in backbones},
         "cubes": {name: {"cubes": {"backbone": name}} for name in ("swin", "resnet18")},
-        "fusion": {
-            kind: {"fusion": {"kind": kind}} for kind in reversed(get_args(get_type_hints(Fusion)["kind"]))
-        },
+        "fusion": {kind: {"fusion": {"kind": kind}} for kind in reversed(get_args(get_type_hints(Fusion)["kind"]))},
         "data": dict(_DATA),
     }
     chosen = ([asked] if isinstance(asked, str) else list(asked or ())) or [
@@ -146,9 +144,7 @@ def _variants(
             raise InputError(f"the {name} comparison needs {needs[name][0]}")
     base = {"training": {"scheme": "po" if has_po else "pa"}, "cubes": {"backbone": "swin"}}
     return {
-        (name, variant): presets.merge(base, changes)
-        for name in chosen
-        for variant, changes in options[name].items()
+        (name, variant): presets.merge(base, changes) for name in chosen for variant, changes in options[name].items()
     }
 
 
@@ -163,8 +159,5 @@ def _score(model: Path, store: FilePath, truth: Surveys, near: np.ndarray) -> di
         present = labels.dense(np.arange(rows.start, rows.stop), species + 1)[:, :species] > 0
         loss -= np.log(np.where(present, probabilities, 1 - probabilities).clip(1e-7)).sum(dtype=float)
     f1 = np.concatenate(scores)
-    sides = {
-        f"f1_{side}": f1[mask].mean() if mask.any() else np.nan
-        for side, mask in (("near", near), ("far", ~near))
-    }
+    sides = {f"f1_{side}": f1[mask].mean() if mask.any() else np.nan for side, mask in (("near", near), ("far", ~near))}
     return {"f1": f1.mean(), **sides, "bce": loss / (len(f1) * species)}

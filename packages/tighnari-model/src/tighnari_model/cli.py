@@ -5,10 +5,10 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from geolabel.console import application, is_first_process, reporting
 from typer import Argument, Option
 
 import tighnari_model
-from geolabel.console import application, is_first_process, reporting
 
 app = application(
     "tighnari-model",
@@ -51,17 +51,14 @@ def _compared(table: Any, output: Path) -> None:
         cells = [
             "–"
             if row[name] is None
-            else f"{row[name]:.{digits}f}"
-            + ("" if row[f"{name}_sd"] is None else f" ± {row[f'{name}_sd']:.{digits}f}")
+            else f"{row[name]:.{digits}f}" + ("" if row[f"{name}_sd"] is None else f" ± {row[f'{name}_sd']:.{digits}f}")
             for name, digits in {"f1": 3, "f1_near": 3, "f1_far": 3, "bce": 4}.items()
         ]
         print("|", " | ".join([row["comparison"], row["variant"], *cells]), "|")
     print(f"Wrote {output / 'ablation.csv'}")
 
 
-def command(
-    example: str, show: Callable[[Any, Path], None] = _wrote
-) -> Callable[[Callable[..., None]], None]:
+def command(example: str, show: Callable[[Any, Path], None] = _wrote) -> Callable[[Callable[..., None]], None]:
     """Register a subcommand. The decorated function gives its options and help, and has no body of its own."""
 
     def register(declaration: Callable[..., None]) -> None:
@@ -99,12 +96,8 @@ def run(
 def prepare(
     glc: Annotated[Path | None, Option(help="A GeoLifeCLEF download.")] = None,
     po: Annotated[Path | None, Option(help="With --glc: the aggregated PO surveys to pack.")] = None,
-    features: Annotated[
-        list[str] | None, Option(metavar="[SET=]TABLE", help="Predictors by survey id.")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="A column of class codes.")
-    ] = None,
+    features: Annotated[list[str] | None, Option(metavar="[SET=]TABLE", help="Predictors by survey id.")] = None,
+    categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of class codes.")] = None,
     cube: Annotated[
         list[str] | None, Option(metavar="[SET:]NAME=FILE", help="An .npz of survey_id and values.")
     ] = None,
@@ -143,12 +136,8 @@ def predict(
         Path | None, Option(help="geolabel vote's output, in place of the model's own hard votes.")
     ] = None,
     probabilities: Annotated[Path | None, Option(help="A .parquet file with a column per species.")] = None,
-    member: Annotated[
-        str | None, Option(help="Use one member alone: near, far, trees, pa-vote or po-vote.")
-    ] = None,
-    set: Annotated[
-        Literal["sites", "pa", "po"], Option(help="Whose sources to look the sites up in.")
-    ] = "sites",
+    member: Annotated[str | None, Option(help="Use one member alone: near, far, trees, pa-vote or po-vote.")] = None,
+    set: Annotated[Literal["sites", "pa", "po"], Option(help="Whose sources to look the sites up in.")] = "sites",
     device: Annotated[str, Option(help="A torch device, such as cpu or cuda:1.")] = "auto",
     output: Annotated[
         Path,
@@ -164,9 +153,7 @@ def map(
     store: Store,
     sites: Annotated[Path, Option(help="The output of geolabel grid.")],
     species: Annotated[str, Option(help="One of the model's species.")],
-    output: Annotated[Path, Option("--output", "-o", help="A .png; a .tif is written beside it.")] = Path(
-        "range.png"
-    ),
+    output: Annotated[Path, Option("--output", "-o", help="A .png; a .tif is written beside it.")] = Path("range.png"),
 ) -> None:
     """Draw a species' predicted range, as PNG and GeoTIFF."""
 

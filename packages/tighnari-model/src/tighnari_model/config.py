@@ -167,9 +167,7 @@ def overlay(base: T, settings: Mapping[str, Any], prefix: str = "") -> T:
         if is_dataclass(getattr(base, key)):
             changes[key] = overlay(getattr(base, key), value, f"{prefix}{key}.")
         else:
-            changes[key] = _checked(
-                prefix + key, value, known[key].type, known[key].metadata.get("range", (0,))
-            )
+            changes[key] = _checked(prefix + key, value, known[key].type, known[key].metadata.get("range", (0,)))
     return replace(base, **changes)  # type: ignore[type-var]
 
 
@@ -181,9 +179,7 @@ def _checked(name: str, value: Any, kind: Any, limits: tuple[float, ...]) -> Any
         if value not in get_args(kind):
             raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
     elif type(value) is not origin and not (origin is float and type(value) is int):
-        raise InputError(
-            f"{name} must be of type {'list' if origin is tuple else origin.__name__}, not {value!r}"
-        )
+        raise InputError(f"{name} must be of type {'list' if origin is tuple else origin.__name__}, not {value!r}")
     elif origin in (int, float):
         require_range(name, value, *limits)
     return float(value) if origin is float else value

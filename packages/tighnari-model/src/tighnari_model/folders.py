@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-
 from geolabel.errors import InputError, naming
 from geolabel.files import whole
 
@@ -29,9 +28,7 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
 
 def write_manifest(folder: Path, kind: str, manifest: dict[str, Any]) -> None:
     """Save a manifest, unless it would not change."""
-    write_text(
-        folder / f"{kind}.json", json.dumps({"format_version": FORMAT_VERSIONS[kind], **manifest}, indent=1)
-    )
+    write_text(folder / f"{kind}.json", json.dumps({"format_version": FORMAT_VERSIONS[kind], **manifest}, indent=1))
 
 
 def write_text(path: Path, text: str) -> None:

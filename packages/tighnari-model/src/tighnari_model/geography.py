@@ -4,10 +4,9 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+import geolabel
 import numpy as np
 import polars as pl
-
-import geolabel
 from geolabel import earth
 from geolabel.blocks import block_of
 from geolabel.errors import InputError
@@ -20,6 +19,7 @@ from geolabel.nearest import points_of
 from geolabel.options import Source, Strategy
 from geolabel.sitewise import swap_warning
 from geolabel.surveys import Surveys
+
 from tighnari_model.config import Config, Geography
 from tighnari_model.data import store as stores
 from tighnari_model.data.surveys import split
@@ -72,9 +72,7 @@ def write_sets(sets: dict[str, Surveys], config: Geography, seed: int, folder: P
     lead = "pa" if "pa" in sets else "po"
     table, block_km = sets[lead].table, config.block_km
     if (places := table.select("lon", "lat").n_unique()) < 2 * config.folds:
-        raise InputError(
-            f"the {lead.upper()} surveys lie at {places} places, too few for {config.folds} spatial folds"
-        )
+        raise InputError(f"the {lead.upper()} surveys lie at {places} places, too few for {config.folds} spatial folds")
     enough = min(_LEAST_BLOCKS_PER_FOLD * config.folds, places // 2)
     while block_km > 0.002 and len(np.unique(block_of(table, block_km))) < enough:
         block_km /= 2
@@ -109,9 +107,7 @@ def describe(sites: Surveys, known: Known, config: Config, folder: Path, *, neig
         else:
             geolabel.partition(sites, pa=known.pa, radius_km=radius_km, output=folder / "partition.parquet")
         if neighbors:
-            geolabel.neighbors(
-                sites, surveys=known.pa, radius_km=radius_km, output=folder / "neighbors.parquet"
-            )
+            geolabel.neighbors(sites, surveys=known.pa, radius_km=radius_km, output=folder / "neighbors.parquet")
     for name, voters, rule in (("pa", known.pa, config.near), ("po", known.po, config.far)):
         soft = config.decoding.rule == "blend"
         k = config.decoding.soft_vote_k if soft else rule.vote_k
@@ -135,9 +131,7 @@ def write_folds(model: ModelFolder) -> None:
     for fold in range(max(model.experts.values())):
         train, validation = split(model.lead, fold)
         if len(train) < 2:
-            raise InputError(
-                f"the buffer leaves fold {fold} no surveys to train on: the study area is too small"
-            )
+            raise InputError(f"the buffer leaves fold {fold} no surveys to train on: the study area is too small")
         places = lead.table.select(stores.PLACE)
         sites, training = Surveys(places[validation]), Surveys(lead.table[train])
         if known.pa is not None:
@@ -145,13 +139,9 @@ def write_folds(model: ModelFolder) -> None:
         else:
             assert known.po is not None
             strangers = Surveys(
-                sites.table.with_columns(survey_id="held out " + pl.col("survey_id").cast(pl.String)).sort(
-                    "survey_id"
-                )
+                sites.table.with_columns(survey_id="held out " + pl.col("survey_id").cast(pl.String)).sort("survey_id")
             )
-            apart = geolabel.partition(
-                known.po, pa=strangers, radius_km=lead.provenance["parameters"]["buffer_km"]
-            )
+            apart = geolabel.partition(known.po, pa=strangers, radius_km=lead.provenance["parameters"]["buffer_km"])
             voters = apart.table.filter(partition="far")
             usable = Known(None, Surveys(voters) if voters.height else training)
         describe(sites, usable, config, model.fold(fold), neighbors=neighbors)
@@ -180,13 +170,9 @@ def read_sites(source: Source, model: ModelFolder, known: Known) -> Surveys:
         other_radius = not other_surveys and (own["partition"] != table["partition"]).any()
     if other_radius or other_surveys:
         cause = (
-            f"another radius than the model's {radius_km:g} km"
-            if other_radius
-            else "other PA surveys than the model's"
+            f"another radius than the model's {radius_km:g} km" if other_radius else "other PA surveys than the model's"
         )
-        raise InputError(
-            f"{name_of(source)}: this partition was made with {cause}; pass the plain sites instead"
-        )
+        raise InputError(f"{name_of(source)}: this partition was made with {cause}; pass the plain sites instead")
     return Surveys(table.select(*stores.PLACE, "distance_km", "partition"))
 
 
@@ -194,23 +180,19 @@ def _clashes(a: pl.DataFrame, b: pl.DataFrame) -> pl.Series:
     """The ids that two tables put at different places."""
     ids = comparable(a["survey_id"], b["survey_id"])
     both = (
-        a.select(ids[0], "lon", "lat")
-        .join(b.select(ids[1], "lon", "lat").drop_nulls(), "survey_id")
-        .sort("survey_id")
+        a.select(ids[0], "lon", "lat").join(b.select(ids[1], "lon", "lat").drop_nulls(), "survey_id").sort("survey_id")
     )
     apart = earth.distance_km(points_of(both), points_of(both.select(lon="lon_right", lat="lat_right")))
     return both["survey_id"].filter(apart * 1000 > SAME_PLACE_M)
 
 
-def check_places(
-    store: stores.Store, sets: dict[str, pl.DataFrame], trained: ModelFolder | None = None
-) -> None:
+def check_places(store: stores.Store, sets: dict[str, pl.DataFrame], trained: ModelFolder | None = None) -> None:
     """Refuse a store that would give a survey the features of another with the same id."""
     others: list[tuple[str, pl.DataFrame, list[str] | None]] = []
     if trained is not None:
         digests = trained.manifest["shared_sources"]
         others = [
-            (name, pl.read_parquet(trained.path / f"{name}.parquet", columns=stores.PLACE), digests[name])
+            (name, pl.read_parquet(trained.path / f"{name}.parquet", columns=[*stores.PLACE]), digests[name])
             for name in digests
         ]
     for name, table in sets.items():
@@ -227,18 +209,17 @@ def check_places(
                 for other, theirs, shared in others:
                     if (shared is None or source.digest in shared) and len(clashes := _clashes(mine, theirs)):
                         raise InputError(
-                            f"{store.folder}: id {clashes[0]} is at one place in set {name} and another in set {other}, "
-                            f"but {source.name} serves both. Give each its own, as in --features {name}=FILE"
+                            f"{store.folder}: id {clashes[0]} is at one place in set {name} and another in set "
+                            f"{other}, but {source.name} serves both. Give each its own, as in --features {name}=FILE"
                         )
         if any(source.set is None for source, _ in used_sources(store, name, table)):
             others.append((name, table, [source.digest for source, _ in used_sources(store, name, table)]))
 
 
-def used_sources(
-    store: stores.Store, name: str, table: pl.DataFrame
-) -> list[tuple[stores.Source, np.ndarray]]:
+def used_sources(store: stores.Store, name: str, table: pl.DataFrame) -> list[tuple[stores.Source, np.ndarray]]:
     """The sources that supply something to a set, each with a mask of the surveys that it supplies."""
-    ids, supplied, used = table.select("survey_id").to_arrow()["survey_id"], {}, []
+    ids, used = table.select("survey_id").to_arrow()["survey_id"], []
+    supplied: dict[str, np.ndarray] = {}
     for source in store.serving(name):
         has, new = source.rows(ids) >= 0, np.zeros(len(ids), bool)
         for item in source.columns or [source.name]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
+from geolabel.errors import InputError
 from torch import distributed
 
-from geolabel.errors import InputError
 from tighnari_model.config import Runtime
 
 
@@ -25,16 +25,12 @@ class Hardware:
         """The best that this machine has, unless `runtime` says otherwise."""
         name = runtime.device
         if name == "auto":
-            name = (
-                "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-            )
+            name = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
             torch.empty(1, device=device)
         except (RuntimeError, AssertionError) as error:
-            raise InputError(
-                f"runtime.device {name!r} cannot be used: {str(error).splitlines()[0]}"
-            ) from None
+            raise InputError(f"runtime.device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
         if device.type == "cuda":
             torch.cuda.set_device(device)
             native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,14 +1,14 @@
 """A model folder: where its files lie, and what its manifest says."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-
 from geolabel.errors import InputError, naming
 from geolabel.options import FilePath
+
 from tighnari_model.config import Config, Runtime, overlay
 from tighnari_model.data import surveys
 from tighnari_model.data.features import Schema, Sets
@@ -19,7 +19,7 @@ from tighnari_model.folders import read_manifest
 class ModelFolder:
     path: Path
     manifest: dict[str, Any]
-    runtime: Runtime = Runtime()
+    runtime: Runtime = field(default_factory=Runtime)
 
     @classmethod
     def open(cls, path: FilePath) -> "ModelFolder":

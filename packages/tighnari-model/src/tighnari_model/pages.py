@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+import geolabel
 import numpy as np
 import polars as pl
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
-
-import geolabel
 from geolabel.files import whole
 from geolabel.reporting import html, maps
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.training.stages import read_metrics
 
@@ -93,9 +93,7 @@ def f1_rows(scores: dict[str, list[float | None]]) -> list[list[str]]:
     ]
 
 
-def write_report(
-    model_dir: Path, sites: Path, path: Path, test: dict[str, list[float | None]] | None = None
-) -> None:
+def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, list[float | None]] | None = None) -> None:
     """The page for a model and its sites. `test` holds the scores on a simulated world's test sites."""
     model = ModelFolder.open(model_dir)
     validation, radius_km = (
@@ -119,8 +117,8 @@ def write_report(
         else "",
         html.section(
             "Validation",
-            f"{validation.height:,} surveys in held-out blocks, {validation.filter(near).height:,} of them within {radius_km:g} km "
-            "of a training survey. The decoding was tuned on them, so expect a little less elsewhere.",
+            f"{validation.height:,} surveys in held-out blocks, {validation.filter(near).height:,} of them within "
+            f"{radius_km:g} km of a training survey. The decoding was tuned on them, which flatters it a little.",
             html.table(header, f1_rows(scores)),
         ),
         html.section(

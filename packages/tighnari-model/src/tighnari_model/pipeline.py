@@ -6,6 +6,7 @@ from pathlib import Path
 from geolabel.errors import InputError
 from geolabel.options import FilePath
 from geolabel.surveys import Surveys
+
 from tighnari_model import geography, pages, presets
 from tighnari_model.data import glc
 from tighnari_model.data.preparation import prepare

@@ -7,6 +7,7 @@ from typing import Any
 
 from geolabel.errors import InputError, naming
 from geolabel.options import FilePath
+
 from tighnari_model.config import Config, overlay
 
 PRESETS = ("default", "paper", "tiny")
@@ -89,10 +90,10 @@ def resolve(preset: str, settings: Settings, *, pa: int = 0, po: int = 0, gpu: b
     if preset not in PRESETS:
         raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     base = {"default": _default(pa, po, gpu), "paper": {}, "tiny": _TINY}[preset]
-    config = overlay(Config(), base)
-    if "backbone" in settings.get("image", {}):  # a preset's options belong to its own backbone
-        config = overlay(config, {"image": {"options": {}}})
-    return overlay(config, settings)
+    config = overlay(overlay(Config(), base), settings)
+    if "backbone" in (image := settings.get("image", {})):  # a preset's options belong to its own backbone
+        return overlay(config, {"image": {"options": image.get("options", {})}})
+    return config
 
 
 def merge(*layers: Settings) -> Settings:

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import rasterio
-
 from geolabel.earth import WGS84
 from geolabel.errors import InputError
 from geolabel.files import check_output, whole
@@ -14,6 +13,7 @@ from geolabel.io.columns import listing
 from geolabel.io.tables import name_of
 from geolabel.options import FilePath, Source
 from geolabel.reporting import html, maps
+
 from tighnari_model.inference.prediction import Predictor
 
 
@@ -35,9 +35,7 @@ def map(
     if str(species) not in names:
         raise InputError(f"{model}: it does not know the species {species}; it has {listing(names)}")
     frame = maps.Frame(points := predictor.sites.coordinates)
-    (columns, west, width), (rows, top, height) = (
-        _axis(values, sites) for values in (frame.x(points), -points[:, 1])
-    )
+    (columns, west, width), (rows, top, height) = (_axis(values, sites) for values in (frame.x(points), -points[:, 1]))
     if (rows.max() + 1) * (columns.max() + 1) > MAX_CELLS:
         raise InputError(f"{name_of(sites)}: the sites do not lie on a grid; make them with `geolabel grid`")
     cells = np.full((rows.max() + 1, columns.max() + 1), np.nan, np.float32)
@@ -76,6 +74,7 @@ def _axis(values: np.ndarray, sites: Source) -> tuple[np.ndarray, float, float]:
     step = offsets.max() / np.rint(offsets.max() / gaps.min()) if len(gaps) else np.nan
     if not np.abs(offsets / step - np.rint(offsets / step)).max() < 0.01:
         raise InputError(
-            f"{name_of(sites)}: the sites do not lie on a grid of two or more rows and columns; make them with `geolabel grid`"
+            f"{name_of(sites)}: the sites do not lie on a grid of two or more rows and columns; "
+            "make them with `geolabel grid`"
         )
     return np.rint(offsets / step).astype(np.int64), values.min() - step / 2, step

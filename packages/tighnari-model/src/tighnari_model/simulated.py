@@ -3,17 +3,17 @@
 import logging
 from pathlib import Path
 
+import geolabel
 import numpy as np
 import polars as pl
 import rasterio
 import torch
-
-import geolabel
 from geolabel.earth import WGS84, reproject
 from geolabel.files import whole
 from geolabel.options import FilePath
 from geolabel.parallel import report_progress
 from geolabel.simulation import Simulation
+
 from tighnari_model import pages
 from tighnari_model.data.glc import PATCH_CRS
 from tighnari_model.data.surveys import Sparse
@@ -41,9 +41,7 @@ def demo(*, seed: int = 0, output: FilePath = "demo") -> dict[str, list[float | 
     folder = Path(output)
     with claim(folder, "run", keep="glc"):
         if not (folder / "glc").exists():
-            world = geolabel.simulate(
-                species=100, pa_surveys=1200, po_records=4000, test_sites=400, seed=seed
-            )
+            world = geolabel.simulate(species=100, pa_surveys=1200, po_records=4000, test_sites=400, seed=seed)
             log.info(*world.summary)
             world.test.write(folder / "test_truth.csv")
             with whole(folder / "glc") as scratch:
@@ -51,25 +49,19 @@ def demo(*, seed: int = 0, output: FilePath = "demo") -> dict[str, list[float | 
     submission = run(folder / "glc", preset="tiny", config=SETTINGS, seed=seed, output=folder)
     model, store = ModelFolder.open(folder / "model"), folder / "store"
     sites, truth, pa = (
-        geolabel.convert(path)
-        for path in (store / "sites.parquet", folder / "test_truth.csv", model.surveys("pa"))
+        geolabel.convert(path) for path in (store / "sites.parquet", folder / "test_truth.csv", model.surveys("pa"))
     )
     usual = model.vocabulary.filter(
         commonest(Sparse.of(model.lead, model.vocabulary), len(model.vocabulary))[0].numpy()
     )
     predictions = {
         "commonest": sites.table.with_columns(species=usual.to_pylist()),
-        **{
-            name: predict(model.path, store=store, sites=sites, member=name, device="cpu")
-            for name in model.experts
-        },
+        **{name: predict(model.path, store=store, sites=sites, member=name, device="cpu") for name in model.experts},
         "mixture": submission,
     }
     logging.disable(logging.INFO)
     try:
-        scores = {
-            name: list(geolabel.score(own, truth=truth, pa=pa).values()) for name, own in predictions.items()
-        }
+        scores = {name: list(geolabel.score(own, truth=truth, pa=pa).values()) for name, own in predictions.items()}
     finally:
         logging.disable(logging.NOTSET)
     pages.write_report(model.path, store / "sites.parquet", folder / "report.html", scores)
@@ -113,19 +105,14 @@ def write_download(world: Simulation, folder: Path, seed: int = 0) -> None:
                 (0, 2, 1),
             )
             season = -np.cos(np.arange(12) * np.pi / 6)[:, None] * [-900, 80, 90, 70]
-            climate = (
-                [7000 + 1500 * rain, *(np.array([2840, 2880, 2800]) + 25 * heat)]
-                + season
-                + rng.normal(0, [900, 12, 12, 12], (19, 12, 4))
-            )
+            normal = np.array([7000, 2840, 2880, 2800]) + np.array([1500 * rain, *[25 * heat] * 3])
+            climate = normal + season + rng.normal(0, [900, 12, 12, 12], (19, 12, 4))
             name = f"GLC25-{split.replace('PO', 'P0')}-bioclimatic_monthly_{id_}_cube.pt"
             _write_cube(folder / f"BioclimTimeSeries/{place}/{name}", climate, (2, 0, 1))
             report_progress("Writing the simulated download", done := done + 1, total)
 
 
-def _write_tables(
-    folder: Path, split: str, table: pl.DataFrame, fields: np.ndarray, rng: np.random.Generator
-) -> None:
+def _write_tables(folder: Path, split: str, table: pl.DataFrame, fields: np.ndarray, rng: np.random.Generator) -> None:
     count, (heat, rain, soil, canopy, _) = table.height, fields.T
     metadata = table.select(
         "lon",
@@ -164,17 +151,12 @@ def _write_tables(
     for (subfolder, name), columns in tables.items():
         path = folder / "EnvironmentalValues" / subfolder / f"GLC25-{split}-{name}.csv"
         path.parent.mkdir(parents=True, exist_ok=True)
-        pl.DataFrame({"surveyId": table["survey_id"], **columns}).fill_nan(None).write_csv(
-            path, float_precision=2
-        )
+        pl.DataFrame({"surveyId": table["survey_id"], **columns}).fill_nan(None).write_csv(path, float_precision=2)
 
 
 def _write_patch(path: Path, canopy: float, x: float, y: float, rng: np.random.Generator) -> None:
     stands = np.kron(rng.normal(canopy, 0.7, (8, 8)), np.ones((8, 8)))
-    bands = (
-        np.array([900, 1000, 700, 2800])[:, None, None]
-        + stands * np.array([-200, -80, -120, 500])[:, None, None]
-    )
+    bands = np.array([900, 1000, 700, 2800])[:, None, None] + stands * np.array([-200, -80, -120, 500])[:, None, None]
     bands = (bands + rng.integers(0, 8, bands.shape) * 16).clip(1).astype(np.int16)
     bands[:, : rng.choice([0, 0, 0, 5])] = -1
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 Tasks pass large tables through a scratch folder and write whole files, so any of them may run twice.
 """
 
+import itertools
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -20,20 +21,18 @@ from geolabel.io.records import Kind, Tally
 from geolabel.io.tables import RowGroups, name_of
 from geolabel.options import ReadOptions, Source
 from geolabel.parallel import report_progress, thread_count
-from geolabel.sitewise import Job, annotate
 from geolabel.surveys import digest
 
 TASK_ROWS = 2_000_000
 LEAST_TASKS = 4
 SAMPLE_ROWS = 1000
+Work = Callable[[pl.DataFrame], Iterator[pl.DataFrame]]
 
 
 class Shards:
     """A context in which `files` hold consecutive parts of the survey table, of `sizes` surveys each."""
 
-    def __init__(
-        self, source: Source, kind: Kind, reader: Reader, scheduler: str, threads: int | None
-    ) -> None:
+    def __init__(self, source: Source, kind: Kind, reader: Reader, scheduler: str, threads: int | None) -> None:
         self.source, self.kind, self.reader, self.scheduler, self.threads = (
             source,
             kind,
@@ -48,9 +47,7 @@ class Shards:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="geolabel-")))
             self.client = _connect(self.scheduler, self.threads, stack)
             if not all(self.client.run(Path.is_dir, self.folder).values()):
-                raise InputError(
-                    f"the workers cannot see {self.folder}: set TMPDIR to a folder that all share"
-                )
+                raise InputError(f"the workers cannot see {self.folder}: set TMPDIR to a folder that all share")
             self._read(pieces)
             self._stack = stack.pop_all()
         return self
@@ -69,9 +66,7 @@ class Shards:
                 results[future.key] = future.result()
                 report_progress(task, len(results), len(futures))
         except KilledWorker:
-            raise InputError(
-                f"{task}: workers keep dying, probably for lack of memory; each needs 4 GB"
-            ) from None
+            raise InputError(f"{task}: workers keep dying, probably for lack of memory; each needs 4 GB") from None
         return [results[future.key] for future in futures]
 
     def paths(self, name: str, count: int) -> list[Path]:
@@ -81,7 +76,9 @@ class Shards:
     def _read(self, pieces: list[RowGroups]) -> None:
         name, options = name_of(self.source), self.reader.options_for(self.kind)
         cleaned = self.paths("records", len(pieces))
-        calls = [(piece, self.kind, options, path) for piece, path in zip(pieces, cleaned, strict=True)]
+        calls: list[tuple[Any, ...]] = [
+            (piece, self.kind, options, path) for piece, path in zip(pieces, cleaned, strict=True)
+        ]
         tally, samples = Tally(), []
         for sample, counts, seen in self.map("Reading", _clean, calls):
             tally.add(counts)
@@ -90,10 +87,7 @@ class Shards:
         sample = grouping.combine(samples)
         ranges = id_ranges(sample["survey_id"], max(tally.read // TASK_ROWS + 1, LEAST_TASKS))
         files = self.paths("surveys", len(ranges))
-        calls = [
-            (cleaned, sample.schema, *bounds, options, path)
-            for bounds, path in zip(ranges, files, strict=True)
-        ]
+        calls = [(cleaned, sample.schema, *bounds, options, path) for bounds, path in zip(ranges, files, strict=True)]
         with naming(name):
             results = self.map("Grouping", _group, calls)
         for path in cleaned:
@@ -106,12 +100,15 @@ class Shards:
         self.sample = pl.concat(sample for size, _, sample in results if size)
         self.digest = digest(pl.read_parquet(path) for path in self.files)
 
-    def annotate(self, job: Job) -> Iterator[pl.DataFrame]:
-        """Chunks of the sites with the columns that `job` adds. Each worker holds all of the job's surveys."""
-        outputs, shared = self.paths("annotated", len(self.files)), self.client.submit(_same, job, pure=False)
+    def transform(self, task: str, work: Work) -> Iterator[pl.DataFrame]:
+        """The chunks that `work` makes of each shard, in order. It is sent to each worker once."""
+        outputs, shared = (
+            self.paths("annotated", len(self.files)),
+            self.client.submit(_same, work, pure=False),
+        )
         self.map(
-            job.command.capitalize(),
-            _annotate,
+            task,
+            _transform,
             [(shared, *pair) for pair in zip(self.files, outputs, strict=True)],
         )
         for path in outputs:
@@ -123,7 +120,7 @@ def id_ranges(sample: pl.Series, count: int) -> list[tuple[Any, Any]]:
     ordered = sample.sort()
     cuts = ordered.gather([len(ordered) * part // count for part in range(1, count if len(ordered) else 0)])
     bounds = [None, *cuts.unique(maintain_order=True), None]
-    return list(zip(bounds, bounds[1:], strict=False))
+    return list(itertools.pairwise(bounds))
 
 
 def between(column: str, low: Any, high: Any) -> pl.Expr:
@@ -142,15 +139,11 @@ def _pieces(source: Source) -> list[RowGroups]:
     pieces = []
     for part in expand(source):
         if not isinstance(part, str | Path) or Path(part).suffix.lower() != ".parquet":
-            raise InputError(
-                f"{name_of(part)}: with a scheduler, the input must be Parquet files or a folder of them"
-            )
+            raise InputError(f"{name_of(part)}: with a scheduler, the input must be Parquet files or a folder of them")
         with naming(part, OSError, pl.exceptions.PolarsError):
             path = Path(part).resolve()
             rows = pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
-        pieces += [
-            RowGroups(path, start, min(TASK_ROWS, rows - start)) for start in range(0, rows, TASK_ROWS)
-        ]
+        pieces += [RowGroups(path, start, min(TASK_ROWS, rows - start)) for start in range(0, rows, TASK_ROWS)]
     if not pieces:
         raise InputError(f"{name_of(source)}: it has no rows")
     return pieces
@@ -183,9 +176,7 @@ def _sample(table: pl.DataFrame, step: int) -> pl.DataFrame:
     return table.gather_every(max(step, 1))
 
 
-def _clean(
-    piece: RowGroups, kind: Kind, options: ReadOptions, path: Path
-) -> tuple[pl.DataFrame, Tally, list[str]]:
+def _clean(piece: RowGroups, kind: Kind, options: ReadOptions, path: Path) -> tuple[pl.DataFrame, Tally, list[str]]:
     reader = Reader(options)
     records, tally = reader.records(piece, kind)
     records = records.sort("survey_id")
@@ -205,9 +196,9 @@ def _group(
     return table.height, tally, _sample(table, table.height // SAMPLE_ROWS)
 
 
-def _same(job: Job) -> Job:
-    return job
+def _same(work: Work) -> Work:
+    return work
 
 
-def _annotate(job: Job, source: Path, target: Path) -> None:
-    writers.write(annotate(job, pl.read_parquet(source), 1), target, {})
+def _transform(work: Work, source: Path, target: Path) -> None:
+    writers.write(work(pl.read_parquet(source)), target, {})

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from geolabel import aggregation
+from geolabel import merging
 from geolabel.cluster import shards
 from geolabel.io import writers
 from geolabel.io.reading import Reader, require_species
@@ -24,6 +24,7 @@ from geolabel.kernels import PRIMARY, UNDECIDED
 from geolabel.labels import Labels
 from geolabel.options import ReadOptions, Source, Strategy
 from geolabel.patches import Patch, PatchIndex
+from geolabel.surveys import year_span
 
 _UNDECIDED = pl.col("own") & (pl.col("state") == UNDECIDED)
 _PRIMARY = pl.col("own") & (pl.col("state") == PRIMARY)
@@ -42,19 +43,15 @@ class Tile:
     def holds(self, margin: int) -> pl.Expr:
         """The surveys in the tile (margin 0), in it or its halo (1), or in no other tile's halo (-1)."""
         x, y, reach_x = pl.col("x"), pl.col("y"), margin * pl.col("reach_x")
-        across = [
-            (x + turn).is_between(self.west - reach_x, self.east + reach_x, "left") for turn in (0, -360, 360)
-        ]
+        across = [(x + turn).is_between(self.west - reach_x, self.east + reach_x, "left") for turn in (0, -360, 360)]
         along = y.is_between(self.south - margin * self.reach_y, self.north + margin * self.reach_y, "left")
         return along & (pl.any_horizontal(across) if margin > 0 else across[0])
 
 
 class Tiled:
-    """The steps of `aggregation.Merger`, on Dask."""
+    """The steps of `merging.Merger`, on Dask."""
 
-    def __init__(
-        self, records: Source, options: ReadOptions, patch: Patch, scheduler: str, threads: int | None
-    ):
+    def __init__(self, records: Source, options: ReadOptions, patch: Patch, scheduler: str, threads: int | None):
         self.patch, self.reader = patch, Reader(options)
         self.shards = shards.Shards(records, "surveys", self.reader, scheduler, threads)
 
@@ -63,7 +60,7 @@ class Tiled:
             stack.enter_context(self.shards)
             self.reader.check_columns()
             require_species(name_of(self.shards.source), self.shards.sample.columns)
-            aggregation.check_records(self.shards.sample.columns, self.patch)
+            merging.check_records(self.shards.sample.columns, self.patch)
             self._stack = stack.pop_all()
         self.summary, self.digest = self.shards.summary, self.shards.digest
         return self
@@ -87,18 +84,13 @@ class Tiled:
 
     def choose(self, strategy: Strategy, rare_below: int) -> int:
         cluster, patch = self.shards, self.patch
-        counts, spans = zip(
-            *cluster.map("Counting", _count, [(file,) for file in cluster.files]), strict=True
-        )
+        counts, spans = zip(*cluster.map("Counting", _count, [(file,) for file in cluster.files]), strict=True)
         totals = pl.concat(counts).group_by("species").sum()
         common = totals.filter(pl.col("count") >= rare_below)["species"]
-        self.years = aggregation.year_span(
-            pl.DataFrame({"year": [year for span in spans if span for year in span]})
-        )
+        self.years = year_span(pl.DataFrame({"year": [year for span in spans if span for year in span]}))
         placed = cluster.paths("placed", len(cluster.files))
         calls: list[tuple[Any, ...]] = [
-            (source, patch, strategy, common, target)
-            for source, target in zip(cluster.files, placed, strict=True)
+            (source, patch, strategy, common, target) for source, target in zip(cluster.files, placed, strict=True)
         ]
         cluster.map("Placing", _place, calls)
         tiles = self._tiles()
@@ -111,9 +103,7 @@ class Tiled:
             waiting = [index for index, border in enumerate(borders) if border.filter(_UNDECIDED).height]
             if not waiting:
                 break
-            settled = cluster.map(
-                "Settling borders", _settle_border, [(borders[index], patch) for index in waiting]
-            )
+            settled = cluster.map("Settling borders", _settle_border, [(borders[index], patch) for index in waiting])
             for index, border in zip(waiting, settled, strict=True):
                 borders[index] = border
         self.borders = borders
@@ -145,21 +135,17 @@ def _reach_y(patch: Patch) -> float:
 def _count(file: Path) -> tuple[pl.DataFrame, tuple[int, int] | None]:
     table = pl.read_parquet(file)
     labels = Labels.of(table)
-    return pl.DataFrame({"species": labels.vocabulary, "count": labels.frequencies()}), aggregation.year_span(
-        table
-    )
+    return pl.DataFrame({"species": labels.vocabulary, "count": labels.frequencies()}), year_span(table)
 
 
 def _place(source: Path, patch: Patch, strategy: Strategy, common: pl.Series, target: Path) -> None:
     table = pl.read_parquet(source)
     labels, (x, y) = Labels.of(table), patch.plane(table, 1)
-    always = aggregation.reserved(labels, strategy, ~labels.vocabulary.is_in(common.implode()).to_numpy())
+    always = merging.reserved(labels, strategy, ~labels.vocabulary.is_in(common.implode()).to_numpy())
     # A patch that holds a survey may be centred nearer the pole, and so be wider in degrees.
     reach_x = patch.halves(np.minimum(np.abs(y) + _reach_y(patch), 90))[0] * 1.001 + 1e-9
     state = np.where(always, PRIMARY, UNDECIDED).astype(np.uint8)
-    shards.save(
-        table.with_columns(x=np.where(x == 180, -180, x), y=y, reach_x=reach_x, state=state).sort("y"), target
-    )
+    shards.save(table.with_columns(x=np.where(x == 180, -180, x), y=y, reach_x=reach_x, state=state).sort("y"), target)
 
 
 def _settle(table: pl.DataFrame, patch: Patch) -> tuple[pl.DataFrame, PatchIndex]:
@@ -191,13 +177,11 @@ def _finish(file: Path, states: pl.DataFrame, patch: Patch, key: str, output: Pa
     def small_row_groups() -> Iterator[pl.DataFrame]:
         nonlocal size
         if key == "primary_id":
-            chunks = aggregation.member_rows(table, index, primaries)
+            chunks = merging.member_rows(table, index, primaries)
         else:
-            chunks = aggregation.merged_rows(table, index, primaries, Labels.of(table))
+            chunks = merging.merged_rows(table, index, primaries, Labels.of(table))
         for chunk in filter(len, chunks):
-            values = (
-                chunk["species"].list.len().to_numpy() + 4 if key == "survey_id" else np.full(chunk.height, 2)
-            )
+            values = chunk["species"].list.len().to_numpy() + 4 if key == "survey_id" else np.full(chunk.height, 2)
             ends = np.cumsum(values, dtype=np.int64)
             sample.append(chunk[key].gather(np.searchsorted(ends, np.arange(0, ends[-1], 1 << 14))))
             size += int(ends[-1])

@@ -68,14 +68,10 @@ def unzip(path: Path, scratch: Path, member: str | None) -> tuple[Path, Dialect 
                 "usfws",
             )
             tables = [
-                file
-                for file in tables
-                if not file.name.lower().startswith(prose) and "_sampling" not in file.name
+                file for file in tables if not file.name.lower().startswith(prose) and "_sampling" not in file.name
             ]
         if len(tables) != 1:
-            raise InputError(
-                f"name the table to read with --layer; the archive holds {listing(files) or 'nothing'}"
-            )
+            raise InputError(f"name the table to read with --layer; the archive holds {listing(files) or 'nothing'}")
         table = tables[0]
         for file in files:
             if file == table or (table.suffix.lower() == ".shp" and file.with_suffix(table.suffix) == table):
@@ -90,9 +86,7 @@ def _darwin_core(description: IO[bytes]) -> tuple[str, Dialect]:
     if core is None or not location:
         raise InputError("its meta.xml names no core table")
     if not core.get("rowType", "Occurrence").endswith("Occurrence"):
-        raise InputError(
-            f"its core table is {core.get('rowType')}, not occurrences; name a table with --layer"
-        )
+        raise InputError(f"its core table is {core.get('rowType')}, not occurrences; name a table with --layer")
     terms = {
         int(field.attrib["index"]): field.get("term", "").rpartition("/")[2]
         for field in core.iterfind("{*}field[@index]")

@@ -11,9 +11,14 @@ from geolabel.errors import InputError
 from geolabel.options import ReadOptions
 
 # Aliases are in order of preference, and are compared with `key(name)`.
-SCIENTIFIC = (
-    "scientificname acceptedscientificname sciname latinname taxonname verbatimscientificname".split()
-)
+SCIENTIFIC = [
+    "scientificname",
+    "acceptedscientificname",
+    "sciname",
+    "latinname",
+    "taxonname",
+    "verbatimscientificname",
+]
 ALIASES = {
     role: names.split()
     for role, names in {
@@ -39,11 +44,18 @@ ALIASES = {
     }.items()
 }
 # In a table of plots these name surveys. In an export of records they name a record or a whole locality.
-PLOT_IDS = "siteid site sitename sitecode stationid station eventid id".split()
-RECORD_EXPORT = set(
-    "gbifid occurrenceid basisofrecord observedon userlogin qualitygrade catalognumber recordedby "
-    "coordinatesobscured".split()
-)
+PLOT_IDS = ["siteid", "site", "sitename", "sitecode", "stationid", "station", "eventid", "id"]
+RECORD_EXPORT = {
+    "gbifid",
+    "occurrenceid",
+    "basisofrecord",
+    "observedon",
+    "userlogin",
+    "qualitygrade",
+    "catalognumber",
+    "recordedby",
+    "coordinatesobscured",
+}
 DERIVED: dict[str, pl.DataType] = {
     "n_merged": pl.Int64(),
     "nearest_id": pl.String(),
@@ -68,6 +80,11 @@ _METADATA = re.compile(
 def key(name: str) -> str:
     """A column name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def names_degrees(name: str) -> bool:
+    """Whether a coordinate column is named like longitude or latitude, and not like x or northing."""
+    return key(name).startswith(("l", "decimal"))
 
 
 def overrides(options: ReadOptions) -> dict[str, str]:

@@ -17,7 +17,7 @@ def years_and_days(
     frame: pl.DataFrame, roles: dict[str, str], *, need_day: bool, order: str | None
 ) -> tuple[pl.Series | None, pl.Series | None]:
     """Years, and days as the number YYYYMMDD with zeros for unknown parts. None where the table has neither."""
-    parts = {
+    parts: dict[str, pl.Series] = {
         part: _whole(frame[roles[part]], strict=part == "year")
         for part in (("year", "month", "day") if need_day else ("year",))
         if part in roles
@@ -32,9 +32,7 @@ def years_and_days(
             parts[part] = parts[part].fill_null(found) if part in parts else found
     if "year" not in parts:
         return None, None
-    table = pl.DataFrame(parts).with_columns(
-        pl.lit(0).alias(part) for part in ("month", "day") if part not in parts
-    )
+    table = pl.DataFrame(parts).with_columns(pl.lit(0).alias(part) for part in ("month", "day") if part not in parts)
     return parts["year"].alias("year"), table.select(_DAY).to_series() if need_day else None
 
 
@@ -48,7 +46,7 @@ def _month_or_day(cells: pl.Series) -> pl.Series:
     parsed = values.try_numbers(cells)
     if cells.dtype != pl.String or parsed.null_count() == cells.null_count():
         return parsed
-    months = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+    months = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
     named = values.text(cells).str.slice(0, 3).str.to_lowercase()
     return parsed.fill_null(named.replace_strict(months, list(range(1, 13)), default=None))
 
@@ -90,9 +88,7 @@ def _parse(cell: str, column: str, day_first: bool) -> int:
     if re.fullmatch(r"\d{5}(\.\d+)?", cell):  # a spreadsheet's count of days
         day = date(1899, 12, 30) + timedelta(int(cell[:5]))
     elif not re.search(r"\d{4}", cell):
-        raise InputError(
-            f"{cell[:60]!r} in column {column!r} has no four-digit year: save dates as 2024-02-01"
-        )
+        raise InputError(f"{cell[:60]!r} in column {column!r} has no four-digit year: save dates as 2024-02-01")
     else:
         try:
             day = parser.parse(cell, dayfirst=day_first, default=datetime(1, 1, 1), ignoretz=True)

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 import pyarrow as pa
@@ -18,6 +20,7 @@ from geolabel.io.columns import key
 HEADER_WITHIN_ROWS = 50
 MAX_LINE_BYTES = 1 << 22
 MAX_COLUMNS = 100_000
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d\d?|\d{4,}))")  # 1,234 shows nothing
 HeaderScore = Callable[[Sequence[str]], int]
 
 
@@ -29,6 +32,7 @@ class Dialect:
     names: list[str]
     skip: int
     quoted: bool = True
+    decimal_comma: bool = False
 
 
 def as_utf8(path: Path, scratch: Path) -> Path:
@@ -80,7 +84,8 @@ def sniff(path: Path, score: HeaderScore) -> Dialect:
             if len(data) > 1 and all(len(row) == len(names) + 1 and row[-1] for row in data):
                 numbered = [row[0] for row in data] == [str(n + 1) for n in range(len(data))]
                 names = ["", *names] if numbered else names  # R's write.table leaves row numbers unnamed
-            best = rank, Dialect(separator, names, line + 1)
+            commas = any(_DECIMAL_COMMA.fullmatch(cell) for row in data for cell in row)
+            best = rank, Dialect(separator, names, line + 1, decimal_comma=commas)
     if len(best[1].names) > MAX_COLUMNS:
         raise InputError(f"it has more columns than the limit of {MAX_COLUMNS:,}")
     return best[1]
@@ -88,9 +93,7 @@ def sniff(path: Path, score: HeaderScore) -> Dialect:
 
 def _cells(line: str, separator: str) -> list[str]:
     try:
-        return [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        ]
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:
         return []
 
@@ -128,9 +131,7 @@ def _parse_fast(path: Path, dialect: Dialect, wanted: Sequence[str]) -> pl.DataF
         with pa.OSFile(str(path)) as file:
             table = arrow_csv.read_csv(
                 file,
-                arrow_csv.ReadOptions(
-                    column_names=numbered, skip_rows=dialect.skip, block_size=MAX_LINE_BYTES
-                ),
+                arrow_csv.ReadOptions(column_names=numbered, skip_rows=dialect.skip, block_size=MAX_LINE_BYTES),
                 arrow_csv.ParseOptions(
                     delimiter=dialect.separator,
                     quote_char='"' if dialect.quoted else False,
@@ -157,7 +158,7 @@ def _checked_rows(path: Path, dialect: Dialect) -> Iterator[list[str]]:
     """Rows of the header's width. Blank lines and trailing separators are forgiven; other faults are named."""
     width = len(dialect.names)
     named = max(place for place, name in enumerate(dialect.names) if name) + 1
-    quoting = csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE
     with path.open(encoding="utf-8-sig", newline="") as file:
         # The closing mark ends up inside a cell if a quote stays open.
         lines = chain(islice(file, dialect.skip, None), ["\n", "\0"])

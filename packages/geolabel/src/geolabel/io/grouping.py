@@ -32,12 +32,8 @@ def group(records: pl.DataFrame, options: ReadOptions, tally: Tally) -> pl.DataF
     """The survey table. A survey's uncertainty is that of its least certain record."""
     limit = options.get("max_uncertainty_m")
     if limit is not None and "uncertainty_m" in records.columns:
-        vague = records["survey_id"].is_in(
-            records.filter(pl.col("uncertainty_m") > limit)["survey_id"].implode()
-        )
-        tally.dropped[f"in surveys with uncertainty above {limit:g} m"] += int(
-            (vague & records["counted"]).sum()
-        )
+        vague = records["survey_id"].is_in(records.filter(pl.col("uncertainty_m") > limit)["survey_id"].implode())
+        tally.dropped[f"in surveys with uncertainty above {limit:g} m"] += int((vague & records["counted"]).sum())
         records = records.filter(~vague)
     records = records.drop("counted")
     if not records["survey_id"].is_sorted():
@@ -64,9 +60,7 @@ def _lists(items: pl.DataFrame, survey: np.ndarray, surveys: int) -> list[pl.Ser
         codes = keys.to_numpy()
     else:
         vocabulary = keys.unique().sort()
-        codes = (
-            keys.replace_strict(vocabulary, pl.Series(np.arange(len(vocabulary)))).cast(pl.Int64).to_numpy()
-        )
+        codes = keys.replace_strict(vocabulary, pl.Series(np.arange(len(vocabulary)))).cast(pl.Int64).to_numpy()
     pairs = survey.astype(np.int64) << 32
     pairs |= codes
     if items.width > 1:
@@ -94,12 +88,10 @@ def _reconcile(records: pl.DataFrame, new: np.ndarray, survey: np.ndarray, merge
     if not disagree.any():
         return table
     records = records.filter(disagree[survey])
-    rules = {name: pl.col(name).max() for name in ("year", "uncertainty_m") if name in shared}
+    rules: dict[str, pl.Expr] = {name: pl.col(name).max() for name in ("year", "uncertainty_m") if name in shared}
     if "lon" in shared:
         _check_places(records)
-        unwrapped = (
-            pl.when(pl.col("lon").max() - pl.col("lon") > 180).then(pl.col("lon") + 360).otherwise("lon")
-        )
+        unwrapped = pl.when(pl.col("lon").max() - pl.col("lon") > 180).then(pl.col("lon") + 360).otherwise("lon")
         rules |= {"lon": unwrapped.median(), "lat": pl.col("lat").median()}
     if "year" in shared and not merge_years:
         revisited = records.filter(pl.col("year") < pl.col("year").max().over("survey_id"))

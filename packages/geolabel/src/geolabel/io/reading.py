@@ -82,9 +82,7 @@ class Reader:
         if (wide := self.options.get("species_columns")) and not columns.match_columns(self.seen, wide):
             lacking.append(wide)
         if lacking and self.seen:
-            raise InputError(
-                f"no input has the column {lacking[0]!r}; there are {columns.listing(self.seen, 20)}"
-            )
+            raise InputError(f"no input has the column {lacking[0]!r}; there are {columns.listing(self.seen, 20)}")
 
     def options_for(self, kind: Kind) -> ReadOptions:
         """The options, without the filters unless `kind` is surveys."""
@@ -94,9 +92,7 @@ class Reader:
 
     def records(self, source: Source, kind: Kind) -> tuple[pl.DataFrame, Tally]:
         """One file or frame, cleaned but not yet grouped."""
-        with tables.open_table(
-            source.table if isinstance(source, Surveys) else source, self.options
-        ) as table:
+        with tables.open_table(source.table if isinstance(source, Surveys) else source, self.options) as table:
             self.seen += table.names
             return records.clean(table, kind, self.options_for(kind))
 
@@ -157,9 +153,7 @@ def require_species(name: str, names: Collection[str]) -> None:
 
 def _rows_in_all(parts: list[Source], rows_in_first: int) -> float:
     """An estimate from the files' sizes."""
-    sizes = [
-        Path(part).stat().st_size for part in parts if isinstance(part, str | Path) and Path(part).is_file()
-    ]
+    sizes = [Path(part).stat().st_size for part in parts if isinstance(part, str | Path) and Path(part).is_file()]
     return rows_in_first * sum(sizes) / sizes[0] if len(sizes) == len(parts) else 0
 
 
@@ -170,10 +164,8 @@ def _ascending(ids: pl.Series) -> bool:
 def summarise(name: str, tally: Tally, surveys: int) -> list[str]:
     """The lines that account for every row read. It is an error if nothing is left."""
     dropped = tally.dropped.total()
-    if not surveys or dropped == tally.read and "absent" not in tally.reasons():
-        raise InputError(
-            f"{name}: no usable rows are left of {tally.read:,}: {tally.reasons() or 'it is empty'}"
-        )
+    if not surveys:
+        raise InputError(f"{name}: no usable rows are left of {tally.read:,}: {tally.reasons() or 'it is empty'}")
     line = f"{name}: {tally.read:,} rows read, {tally.read - dropped:,} kept, {dropped:,} dropped; {surveys:,} surveys"
     return [
         line,

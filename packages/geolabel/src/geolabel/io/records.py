@@ -10,7 +10,7 @@ import polars as pl
 from geolabel import earth
 from geolabel.errors import InputError
 from geolabel.io import dates, lists, taxa, values
-from geolabel.io.columns import DERIVED, Layout, find_layout, key, listing
+from geolabel.io.columns import DERIVED, Layout, find_layout, listing, names_degrees
 from geolabel.io.tables import Table
 from geolabel.options import ReadOptions
 
@@ -41,20 +41,14 @@ def clean(table: Table, kind: Kind, options: ReadOptions) -> tuple[pl.DataFrame,
     roles = layout.roles
     for role in ("id",) if kind == "predictions" else ("lon", "lat"):
         if role not in roles:
-            raise InputError(
-                f"found no {role} column among {listing(table.names, 20)}; name it with --{role}-column"
-            )
+            raise InputError(f"found no {role} column among {listing(table.names, 20)}; name it with --{role}-column")
     frame = table.load(layout.needed)
     ids = values.keys(frame[roles["id"]]) if "id" in roles else None
     if ids is not None and ids.null_count() == len(ids):
         ids = None
     place = [] if kind == "predictions" else _coordinates(frame, table, roles, options.get("crs"))
     if (place[0] if place else frame[:, 0]).has_nulls() or (ids is not None and ids.has_nulls()):
-        filled = (
-            pl.DataFrame([_filled(column) for column in frame])
-            .select(pl.any_horizontal(pl.all()))
-            .to_series()
-        )
+        filled = pl.DataFrame([_filled(column) for column in frame]).select(pl.any_horizontal(pl.all())).to_series()
         frame, place = frame.filter(filled), [column.filter(filled) for column in place]
         ids = None if ids is None else ids.filter(filled)
     if frame.is_empty() and table.provenance == {}:
@@ -126,19 +120,17 @@ def _drop(keep: pl.Series, mask: pl.Series, reason: str, tally: Tally) -> pl.Ser
 
 def _coordinates(frame: pl.DataFrame, table: Table, roles: dict[str, str], crs: Any) -> list[pl.Series]:
     """WGS84 degrees. A blank is null, and a place that cannot be is out of range."""
-    lon, lat = values.degrees(frame[roles["lon"]]), values.degrees(frame[roles["lat"]])
+    lon, lat = (values.coordinates(frame[roles[role]], decimal_comma=table.decimal_comma) for role in ("lon", "lat"))
     located = len(lon) - max(lon.null_count(), lat.null_count())
     metre_sized = 2 * ((lon.abs() > 360) | (lat.abs() > 360)).sum() > located
     if table.crs == "" and crs is None:
         raise InputError("it does not state its CRS: pass --crs, such as --crs EPSG:4326")
-    named_degrees = table.crs is None and "l" in key(lon.name)[:1] + key(lon.name)[7:8] and not metre_sized
+    named_degrees = table.crs is None and names_degrees(lon.name) and not metre_sized
     if table.crs or (crs is not None and (not named_degrees or earth.parse_crs(crs).is_geographic)):
         x, y = lon.to_numpy(), lat.to_numpy()
         east, north = earth.reproject(x, y, table.crs or crs, earth.WGS84)
         zero, blank = (x == 0) & (y == 0), np.isnan(x) | np.isnan(y)
-        lon, lat = (
-            pl.Series(np.select([zero, blank], [0, np.nan], part), nan_to_null=True) for part in (east, north)
-        )
+        lon, lat = (pl.Series(np.select([zero, blank], [0, np.nan], part), nan_to_null=True) for part in (east, north))
         if table.crs and 2 * ((lon.abs() > 360) | (lat.abs() > 360)).sum() > located:
             raise InputError("its coordinates do not fit the CRS that it states")
     elif metre_sized:

@@ -64,9 +64,7 @@ def name_of(source: Source) -> str:
     """What messages call a source."""
     if isinstance(source, list | tuple):
         return listing([name_of(part) for part in source], 3)
-    return (
-        str(source) if isinstance(source, str | os.PathLike | RowGroups) else f"the {type(source).__name__}"
-    )
+    return str(source) if isinstance(source, str | os.PathLike | RowGroups) else f"the {type(source).__name__}"
 
 
 @contextmanager
@@ -87,9 +85,7 @@ def check_memory(needed: float, advice: str) -> None:
         import psutil
 
         if needed > (memory := psutil.virtual_memory().total):
-            raise InputError(
-                f"this needs about {needed / 2**30:,.0f} GB of memory, of {memory / 2**30:.0f}: {advice}"
-            )
+            raise InputError(f"this needs about {needed / 2**30:,.0f} GB of memory, of {memory / 2**30:.0f}: {advice}")
 
 
 def check_rows(rows: float) -> None:
@@ -128,7 +124,7 @@ def _file(path: Path, scratch: Path, options: ReadOptions) -> Table:
     def load(names: Sequence[str]) -> pl.DataFrame:
         return pl.DataFrame([lists.restore(column) for column in delimited.parse(text, dialect, names)])
 
-    return Table(dialect.names, load, decimal_comma=dialect.separator == ";")
+    return Table(dialect.names, load, decimal_comma=dialect.decimal_comma)
 
 
 def read_vector(path: Path, layer: str | None) -> Any:
@@ -138,9 +134,7 @@ def read_vector(path: Path, layer: str | None) -> Any:
     layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
     if len(layers) > 1 and layer not in layers:
         raise InputError(f"name the layer to read with --layer; it holds {listing(layers)}")
-    return pyogrio.read_dataframe(
-        path, layer=layer if layer in layers else next(iter(layers), None), use_arrow=True
-    )
+    return pyogrio.read_dataframe(path, layer=layer if layer in layers else next(iter(layers), None), use_arrow=True)
 
 
 def _parquet(path: Path, start: int = 0, rows: int | None = None) -> Table:
@@ -175,10 +169,7 @@ def _workbook(path: Path, sheet: str | None, options: ReadOptions) -> Table:
         book = fastexcel.read_excel(path)
         for name in [sheet] if sheet in book.sheet_names else book.sheet_names:
             cells = book.load_sheet(str(name), header_row=None, dtypes="string").to_polars()
-            rows = [
-                [(cell or "").strip() for cell in row]
-                for row in cells.head(delimited.HEADER_WITHIN_ROWS).rows()
-            ]
+            rows = [[(cell or "").strip() for cell in row] for row in cells.head(delimited.HEADER_WITHIN_ROWS).rows()]
             score, row = delimited.find_header(rows, lambda cells: header_score(cells, options))
             if rows:
                 tables[name] = (min(score, 2), rows[row], cells.slice(row + 1))
@@ -190,9 +181,7 @@ def _workbook(path: Path, sheet: str | None, options: ReadOptions) -> Table:
     if len(best) > 1:
         raise InputError(f"name the sheet to read with --layer: {listing(best)}")
     _, header, cells = tables[best[0]]
-    return Table(
-        header, lambda names: pl.DataFrame([cells[:, header.index(name)].alias(name) for name in names])
-    )
+    return Table(header, lambda names: pl.DataFrame([cells[:, header.index(name)].alias(name) for name in names]))
 
 
 def _frame(frame: Any) -> Table:

@@ -58,7 +58,7 @@ def species_name(name: str) -> str | None:
 
 
 def _is_epithet(word: str) -> bool:
-    return word.islower() and word.replace("-", "").isalpha() and word not in _NOT_EPITHETS
+    return len(word) > 1 and word.islower() and word.replace("-", "").isalpha() and word not in _NOT_EPITHETS
 
 
 def long_species(
@@ -84,18 +84,23 @@ def long_species(
     species = values.keys(cells)
     if species.dtype == pl.String and scientific:
         distinct = species.drop_nulls().unique()
-        names = pl.Series([species_name(name) for name in distinct], dtype=pl.String)
+        # Capitals mark authors, unless the whole column is in Title Case or UPPER CASE.
+        cased = distinct.str.contains(r"\s\p{Ll}{3}").any()
+        names = pl.Series([species_name(name if cased else name.lower()) for name in distinct], dtype=pl.String)
         named = species.replace_strict(distinct, names, default=None, return_dtype=pl.String)
         if rows is None:
             coarse = (named.is_null() & species.is_not_null()) | (coarse if coarse is not None else False)
         species = named
-    elif species.dtype == pl.String and "genus" in roles and rows is None:
-        if species.str.contains(r"^[a-z-]+\.?$").all():  # the column holds epithets alone
-            coarse = species.str.contains(r"^spp?\.?$") | (coarse if coarse is not None else False)
-            species = values.text(frame[roles["genus"]]) + " " + species
+    elif "genus" in roles and rows is None and _epithets_alone(species):
+        coarse = species.str.contains(r"^spp?\.?$") | (coarse if coarse is not None else False)
+        species = values.text(frame[roles["genus"]]) + " " + species
     if coarse is not None:
         refused["not identified to species"] = coarse
     return species, rows, refused
+
+
+def _epithets_alone(species: pl.Series) -> bool:
+    return species.dtype == pl.String and species.str.contains(r"^[a-z-]+\.?$").all()
 
 
 def _separator(cells: pl.Series, layout: Layout, ids: pl.Series | None) -> str | None:
@@ -109,9 +114,7 @@ def _separator(cells: pl.Series, layout: Layout, ids: pl.Series | None) -> str |
 def _lower(cells: pl.Series) -> pl.Series:
     cells = cells.cast(pl.String)
     distinct = cells.drop_nulls().unique()
-    return cells.replace_strict(distinct, values.text(distinct).str.to_lowercase(), default=None).cast(
-        pl.String
-    )
+    return cells.replace_strict(distinct, values.text(distinct).str.to_lowercase(), default=None).cast(pl.String)
 
 
 def _zero(cells: pl.Series) -> pl.Series:
@@ -155,7 +158,7 @@ def _amounts(cells: pl.Series) -> tuple[np.ndarray | None, object]:
     if amount is None or amount.null_count() > cells.null_count():
         cells = _lower(cells).str.strip_suffix("%")
         worded = cells.replace_strict(_WIDE_WORDS, default=None, return_dtype=pl.Float64)
-        amount = worded.fill_null(values.try_numbers(cells, decimal_comma=True))
+        amount = worded.fill_null(values.try_numbers(cells, ungrouped=True))
     unread = cells.filter((amount.is_null() & cells.is_not_null()) | (amount.fill_nan(0) < 0))
     numbers = amount.fill_nan(0).fill_null(0).to_numpy()
     if len(unread) and (amount.null_count() == len(amount) or (numbers < 0).any()):
@@ -180,8 +183,4 @@ def _likely_species(amounts: dict[str, np.ndarray]) -> list[str]:
     if 2 * len(sure) < len(amounts):  # mostly measurements
         return []
     shapes = {shape(name) for name in sure}
-    return [
-        name
-        for name, amount in amounts.items()
-        if name in sure or (shape(name) in shapes and amount.max() <= 100)
-    ]
+    return [name for name, amount in amounts.items() if name in sure or (shape(name) in shapes and amount.max() <= 100)]

@@ -5,7 +5,7 @@ import polars as pl
 from geolabel.errors import InputError
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
-_GROUPED = r"^[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?$"
+_GROUPED = r"^[-+]?[1-9]\d{0,2}(?:[%s]\d{3})+(?:[%s]\d*)?$"
 _SEXAGESIMAL = (
     r"^(?P<before>[NSEW])?\s*(?P<minus>-)?(?P<d>\d+(?:\.\d+)?)\s*[°º]?\s*(?:(?P<m>\d+(?:\.\d+)?)\s*['′’]\s*)?"
     r"(?:(?P<s>\d+(?:\.\d+)?)\s*(?:[\"″”]|''))?\s*(?P<after>[NSEW])?$"
@@ -30,31 +30,37 @@ def is_missing(cells: pl.Series) -> pl.Series:
     return cells.str.to_lowercase().is_in(MISSING)
 
 
-def try_numbers(cells: pl.Series, *, decimal_comma: bool = False) -> pl.Series:
+def try_numbers(cells: pl.Series, *, decimal_comma: bool = False, ungrouped: bool = False) -> pl.Series:
     """Cells as Float64, null where they hold no number.
 
-    A comma marks thousands or decimals, as the column's other cells show. Where they do not (1,234), it marks
-    decimals if the file is known to use a `decimal_comma`, and is otherwise an error.
+    In 1,234 or 1.234 the mark may group thousands. The column's other cells show whether it does, or else the
+    file's use of a `decimal_comma`. It never does in `ungrouped` numbers, such as degrees.
     """
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         return cells.cast(pl.Float64).fill_nan(None)
     parsed = cells.cast(pl.String).cast(pl.Float64, strict=False)
-    if parsed.null_count() == cells.null_count():
+    if parsed.null_count() == cells.null_count() and (ungrouped or not decimal_comma):
         return parsed.fill_nan(None)
     cells = text(cells).str.replace_all(r"^'|(\d)[ \u00a0\u202f'’](\d{3})", "$1$2").str.replace("−", "-")
-    numeric = cells.filter(cells.str.contains(r"^[-+]?[\d.,]+(?:[eE][-+]?\d+)?$"))
-    commas = numeric.filter(numeric.str.contains(",", literal=True))
-    if len(commas) and commas.str.contains(_GROUPED).all():
-        if numeric.str.contains(r"\.|,.*,").any() and not numeric.str.contains(r"\..*,").any():
-            return cells.str.replace_all(",", "").cast(pl.Float64, strict=False).fill_nan(None)
-        if not decimal_comma:
-            raise InputError(
-                f"{commas[0]!r} in column {cells.name!r} may hold a decimal comma or a thousands mark: "
-                "save the numbers without grouping"
-            )
-    if commas.str.contains(r"\..*,").any():
-        cells = cells.str.replace_all(".", "", literal=True)
+    if not ungrouped and (mark := _thousands_mark(cells, decimal_comma)):
+        cells = cells.str.replace_all(mark, "", literal=True)
     return cells.str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _thousands_mark(cells: pl.Series, decimal_comma: bool) -> str | None:
+    numeric = cells.filter(cells.str.contains(r"^[-+]?[\d.,]+(?:[eE][-+]?\d+)?$"))
+    commas, points = (numeric.filter(numeric.str.contains(mark, literal=True)) for mark in ",.")
+    commas_group = commas.str.contains(_GROUPED % (",", ".")).all()
+    if points.str.contains(_GROUPED % (".", ",")).all() and (decimal_comma or not commas_group):
+        return "."
+    if commas.is_empty() or not commas_group:
+        return None
+    if points.is_empty() and not commas.str.contains(",.*,").any():
+        raise InputError(
+            f"{commas[0]!r} in column {cells.name!r} may hold a decimal comma or a thousands mark: "
+            "save the numbers without grouping"
+        )
+    return ","
 
 
 def numbers(cells: pl.Series, *, decimal_comma: bool = False, unit: str = "") -> pl.Series:
@@ -64,10 +70,12 @@ def numbers(cells: pl.Series, *, decimal_comma: bool = False, unit: str = "") ->
     return _refuse_unread(cells, try_numbers(cells, decimal_comma=decimal_comma))
 
 
-def degrees(cells: pl.Series) -> pl.Series:
-    """Coordinates, written as numbers or like 47°30'N."""
-    parsed = try_numbers(cells, decimal_comma=True)
+def coordinates(cells: pl.Series, *, decimal_comma: bool = False) -> pl.Series:
+    """Metres, or degrees written as numbers or like 47°30'N."""
+    parsed = try_numbers(cells, ungrouped=True)
     if cells.dtype == pl.String and parsed.null_count() > cells.null_count():
+        if cells.str.contains(r"\d[.,]\d{3}[.,]\d").any():  # metres, with thousands marked
+            return numbers(cells, decimal_comma=decimal_comma)
         parts = text(cells).str.replace_all(",", ".").str.extract_groups(_SEXAGESIMAL).struct.unnest()
         d, m, s = (pl.col(name).cast(pl.Float64) for name in "dms")
         negative = pl.col("minus").is_not_null() | pl.coalesce("before", "after").is_in(["S", "W"])
@@ -81,9 +89,7 @@ def _refuse_unread(cells: pl.Series, parsed: pl.Series) -> pl.Series:
         unread = (parsed.is_null() & cells.str.contains(r"\d")).arg_true()
         if len(unread):
             row = unread[0]
-            raise InputError(
-                f"{cells[row][:60]!r} in column {cells.name!r}, data row {row + 1}, is not a number"
-            )
+            raise InputError(f"{cells[row][:60]!r} in column {cells.name!r}, data row {row + 1}, is not a number")
     return parsed
 
 
@@ -102,6 +108,8 @@ def keys(cells: pl.Series) -> pl.Series:
     if (integers := _integers(cells)) is not None:
         return integers
     cells = text(cells)
+    if cells.str.contains_any(["\u00a0", "\n", "\t", "  "]).any():  # as pasted from a page or wrapped in a cell
+        cells = cells.str.replace_all(r"\s+", " ")
     present = blank(cells, is_missing(cells))
     if (integers := _integers(present)) is not None:
         return integers
@@ -113,9 +121,7 @@ def keys(cells: pl.Series) -> pl.Series:
         if plain.null_count() == present.null_count() and (integers := _integers(plain)) is not None:
             return integers
     if len(lost := distinct.filter(distinct.str.contains(r"^\d[.,]\d+E\+\d\d$"))):
-        raise InputError(
-            f"a spreadsheet has rounded {lost[0]!r} in column {cells.name!r}: export ids as text"
-        )
+        raise InputError(f"a spreadsheet has rounded {lost[0]!r} in column {cells.name!r}: export ids as text")
     return present if 2 * distinct.str.contains(" ", literal=True).sum() > len(distinct) else cells
 
 

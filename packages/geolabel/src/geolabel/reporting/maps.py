@@ -41,9 +41,7 @@ class Frame:
         """The number of points in each cell, by row and column."""
         column = ((self.x(points) - self.low[0]) * (self.cells[0] / self.span[0])).astype(np.int64)
         row = ((points[:, 1] - self.low[1]) * (self.cells[1] / self.span[1])).astype(np.int64)
-        return np.bincount(row * self.cells[0] + column, minlength=self.cells.prod()).reshape(
-            self.cells[::-1]
-        )
+        return np.bincount(row * self.cells[0] + column, minlength=self.cells.prod()).reshape(self.cells[::-1])
 
     def draw(self, axes: Any, cells: np.ndarray, **style: Any) -> Any:
         """Show an image over the frame."""
@@ -51,9 +49,7 @@ class Frame:
         for axis, ends in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):
             axis.set_major_locator(MaxNLocator(5))
             axis.set_major_formatter(
-                FuncFormatter(
-                    lambda at, _, ends=ends: f"{abs(earth.wrap(at)):g}°{ends[int(earth.wrap(at) < 0)]}"
-                )
+                FuncFormatter(lambda at, _, ends=ends: f"{abs(earth.wrap(at)):g}°{ends[int(earth.wrap(at) < 0)]}")
             )
         axes.set_facecolor("#f5f5f2")
         extent = (west, east, south, north)
@@ -95,6 +91,4 @@ def near_and_far(pa: np.ndarray, sites: np.ndarray, near: np.ndarray, title: str
         "near": (sites[near], html.COLOURS[0]),
         "far": (sites[~near], html.COLOURS[1]),
     }
-    return layers(
-        Frame(np.vstack([pa, sites])), {label: part for label, part in sets.items() if len(part[0])}, title
-    )
+    return layers(Frame(np.vstack([pa, sites])), {label: part for label, part in sets.items() if len(part[0])}, title)

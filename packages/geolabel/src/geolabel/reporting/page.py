@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
-from geolabel.aggregation import year_span
 from geolabel.files import check_output
 from geolabel.io.reading import Reader
 from geolabel.labels import Labels
@@ -18,7 +17,7 @@ from geolabel.options import FilePath, ReadOptions, Source
 from geolabel.proximity import partition
 from geolabel.reporting import html, maps
 from geolabel.sitewise import swap_warning
-from geolabel.surveys import Surveys
+from geolabel.surveys import Surveys, year_span
 
 _DISTANCE_SAMPLE = 500_000
 
@@ -49,16 +48,10 @@ def report(
     if pa is not None:
         sources = [
             pa,
-            *(
-                part
-                for part in sources
-                if part is not pa and not (_is_path(part) and _is_path(pa) and part == pa)
-            ),
+            *(part for part in sources if part is not pa and not (_is_path(part) and _is_path(pa) and part == pa)),
         ]
     with Reader(options) as reader:
-        sets = dict(
-            zip(_names(sources), (reader.read(part, need_species=False) for part in sources), strict=True)
-        )
+        sets = dict(zip(_names(sources), (reader.read(part, need_species=False) for part in sources), strict=True))
     labels = {name: Labels.of(part.table) for name, part in sets.items() if "species" in part.table.columns}
     first, *others = sets.values()
     notes = [line for part in sets.values() for line in part.summary]
@@ -134,9 +127,7 @@ def _species(labels: dict[str, Labels]) -> str:
         "How full the lists are",
         "Raw records hold one species each, and plots many; aggregation moves records towards plots. "
         "Each bin is twice as wide as the last. Surveys with no species are left out.",
-        counts(
-            {name: own[own > 0] for name, own in lengths.items()}, "species per survey", "share of surveys"
-        ),
+        counts({name: own[own > 0] for name, own in lengths.items()}, "species per survey", "share of surveys"),
         counts(
             {name: own.frequencies() for name, own in labels.items()},
             "surveys per species",
@@ -151,9 +142,7 @@ def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float) -
         if pa is not None and part is not pa:
             step = (len(part) - 1) // _DISTANCE_SAMPLE + 1
             sites = Surveys(part.table.select("survey_id", "lon", "lat").gather_every(step))
-            tables[name if step == 1 else f"{name}, 1 in {step}"] = partition(
-                sites, pa=pa, radius_km=radius_km
-            ).table
+            tables[name if step == 1 else f"{name}, 1 in {step}"] = partition(sites, pa=pa, radius_km=radius_km).table
         elif pa is None and "partition" in part.table.columns:
             tables[name], radius_km = (
                 part.table,
@@ -168,9 +157,7 @@ def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float) -
         "Near and far",
         f"A site is near if a presence-absence (PA) survey lies within {radius_km:g} km.",
         *(
-            maps.near_and_far(
-                plots, Surveys(table).coordinates, (table["partition"] == "near").to_numpy(), name
-            )
+            maps.near_and_far(plots, Surveys(table).coordinates, (table["partition"] == "near").to_numpy(), name)
             for name, table in tables.items()
         ),
         _histogram(km, edges, "km to the nearest PA survey", "share of sites", radius_km),

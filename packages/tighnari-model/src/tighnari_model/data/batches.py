@@ -69,9 +69,7 @@ class Loader:
         if not self.hardware.cuda:  # the arithmetic has every core, so a second thread would only contend
             yield from (self._finish(self._slice(rows)) for rows in batches)
             return
-        with ThreadPoolExecutor(
-            PREFETCH, initializer=torch.cuda.set_device, initargs=(self.hardware.device,)
-        ) as pool:
+        with ThreadPoolExecutor(PREFETCH, initializer=torch.cuda.set_device, initargs=(self.hardware.device,)) as pool:
             pending: deque[Future[dict[str, Tensor]]] = deque()
             for rows in batches:
                 pending.append(pool.submit(self._slice, rows))
@@ -87,14 +85,10 @@ class Loader:
         for name, array in self.features.arrays.items():
             present = small[f"present/{name}"] = array.present[rows]
             step = max(len(rows) // 4, 2) if pinned else 2
-            small[f"active/{name}"] = np.argsort(~present, kind="stable")[
-                : max(-(-present.sum() // step), 1) * step
-            ]
+            small[f"active/{name}"] = np.argsort(~present, kind="stable")[: max(-(-present.sum() // step), 1) * step]
             if name not in self.resident:
                 dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
-                large[f"array/{name}"] = buffer = torch.empty(
-                    (len(rows), *array.shape), dtype=dtype, pin_memory=pinned
-                )
+                large[f"array/{name}"] = buffer = torch.empty((len(rows), *array.shape), dtype=dtype, pin_memory=pinned)
                 array.take(rows, buffer.numpy())
         for name, sparse in self.lists.items():
             owner, columns, small[f"values/{name}"] = sparse.entries(rows)
@@ -106,8 +100,7 @@ class Loader:
 
     def _finish(self, host: dict[str, Tensor]) -> Batch:
         parts = {
-            name: tensor.to(self.hardware.device, non_blocking=self.hardware.cuda)
-            for name, tensor in host.items()
+            name: tensor.to(self.hardware.device, non_blocking=self.hardware.cuda) for name, tensor in host.items()
         }
         batch = Batch(parts["table"], effort=parts.get("effort"))
         for name, array in self.features.arrays.items():

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-
 from geolabel.errors import InputError
 from geolabel.parallel import slices
+
 from tighnari_model.config import Table
 from tighnari_model.data.store import Source, Store
 from tighnari_model.data.surveys import positions
@@ -58,9 +58,7 @@ class Schema:
                     shapes[source.name] = list(source.values.shape[1:])
         mean_direction = np.exp(1j * np.radians(first["lon"].to_numpy())).mean()
         centre = [float(np.angle(mean_direction, deg=True)), float(first["lat"].to_numpy().mean())]
-        return cls(
-            list(dict.fromkeys(numeric)), categories, shapes, centre, config.directions, config.summaries
-        )
+        return cls(list(dict.fromkeys(numeric)), categories, shapes, centre, config.directions, config.summaries)
 
 
 class Gathered:
@@ -87,9 +85,7 @@ class Gathered:
             elif mine.any():
                 values = source.values[self.rows[rows[mine]]]
                 out[mine] = (
-                    values
-                    if source.nodata == self.nodata
-                    else np.where(values == source.nodata, np.nan, values)
+                    values if source.nodata == self.nodata else np.where(values == source.nodata, np.nan, values)
                 )
         return out
 
@@ -104,28 +100,21 @@ class Features:
 
     def __init__(self, store: Store, sets: Sets, schema: Schema) -> None:
         self.schema = schema
-        found = {
-            name: [(s, s.rows(table["survey_id"])) for s in store.serving(name)]
-            for name, table in sets.items()
-        }
+        found = {name: [(s, s.rows(table["survey_id"])) for s in store.serving(name)] for name, table in sets.items()}
         for name, table in sets.items():
             lacking = np.flatnonzero(
-                np.all([rows < 0 for _, rows in found[name]] or [np.ones(len(table))], axis=0)
+                np.all([rows < 0 for _, rows in found[name]] or [np.ones(len(table), bool)], axis=0)
             )
             if len(lacking):
                 examples = ", ".join(map(str, table["survey_id"].take(lacking[:5]).to_pylist()))
                 raise InputError(
                     f"{store.folder}: it has nothing for {len(lacking):,} surveys of set {name}, such as {examples}"
                 )
-        self.arrays = {
-            name: _gather(name, shape, found, sets, store) for name, shape in schema.shapes.items()
-        }
+        self.arrays = {name: _gather(name, shape, found, sets, store) for name, shape in schema.shapes.items()}
         columns = [np.vstack([_table(schema, found[name], table) for name, table in sets.items()])]
         for array in self.arrays.values() if schema.summaries else ():
             parts = [np.arange(part.start, part.stop) for part in slices(len(array.rows), 512)]
-            summaries = torch.cat(
-                [_summarise(array.floats(torch.from_numpy(array.take(rows)))) for rows in parts]
-            )
+            summaries = torch.cat([_summarise(array.floats(torch.from_numpy(array.take(rows)))) for rows in parts])
             columns.append(np.where(array.present[:, None], summaries.numpy(), np.float32("nan")))
         self.table = np.hstack(columns) if len(columns) > 1 else columns[0]
 
@@ -142,14 +131,10 @@ def _table(schema: Schema, found: list[tuple[Source, np.ndarray]], surveys: pa.T
             if name in schema.categories:
                 values = positions(values, pa.array(schema.categories[name], pa.large_string()))
             elif not pa.types.is_floating(values.type):
-                raise InputError(
-                    f"column {name!r} of {source.name} holds categories, but the model has it as numbers"
-                )
+                raise InputError(f"column {name!r} of {source.name} holds categories, but the model has it as numbers")
             table[rows >= 0, names.index(name)] = values
     # Position along several compass directions, so that boundaries need not follow a meridian or a parallel.
-    east = ((surveys["lon"].to_numpy() - schema.centre[0] + 180) % 360 - 180) * np.cos(
-        np.radians(schema.centre[1])
-    )
+    east = ((surveys["lon"].to_numpy() - schema.centre[0] + 180) % 360 - 180) * np.cos(np.radians(schema.centre[1]))
     north = surveys["lat"].to_numpy() - schema.centre[1]
     for number, angle in enumerate(np.linspace(0, np.pi, schema.directions, endpoint=False)):
         table[:, len(names) + number] = east * np.cos(angle) + north * np.sin(angle)

@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
-
 from geolabel.errors import InputError
 from geolabel.surveys import Surveys
+
 from tighnari_model.data import formats
 from tighnari_model.data.sources import FileList, Pending, feature_table, file_array, walk
 from tighnari_model.data.store import IMAGE, SETS
@@ -33,9 +33,7 @@ _ARRAYS = {IMAGE: (("tiff",), ("rgb", "nir")), "landsat": (("landsat",),), "clim
 def _classify(path: str) -> tuple[str | None, str | None]:
     """The set and the kind of array that a path names. Its deepest part that says so decides."""
     parts = path.lower().replace("\\", "/").split("/")[::-1]
-    set_name = next(
-        (name for part in parts for name, pattern in _SETS.items() if re.search(pattern, part)), None
-    )
+    set_name = next((name for part in parts for name, pattern in _SETS.items() if re.search(pattern, part)), None)
     kinds = ("landsat", "bioclim") if path.endswith(".pt") else ("nir", "rgb")
     kind = next((kind for part in parts for kind in kinds if kind in part), None)
     return set_name, "tiff" if parts[0].endswith((".tif", ".tiff")) else kind
@@ -91,12 +89,8 @@ class Download:
         """Say what was found and what is missing."""
         for set_name in SETS:
             counts = {name: len(parts[0].ids) for name in _ARRAYS if (parts := self._array(set_name, name))}
-            has = {"metadata": set_name in self.metadata} | {
-                kind: (set_name, kind) in self.tables for kind in _TABLES
-            }
-            found = [name for name in has if has[name]] + [
-                f"{count:,} {name} files" for name, count in counts.items()
-            ]
+            has = {"metadata": set_name in self.metadata} | {kind: (set_name, kind) in self.tables for kind in _TABLES}
+            found = [name for name in has if has[name]] + [f"{count:,} {name} files" for name, count in counts.items()]
             missing = [name for name in has if not has[name]] + [
                 f"{name} files" for name in _ARRAYS if name not in counts
             ]
@@ -123,9 +117,7 @@ class Download:
                 tables.append(own)
             for kind in _TABLES:
                 # A column that the test sites lack would be learnt from, and then be of no use.
-                if (set_name, kind) in self.tables and (
-                    "sites" not in sets or ("sites", kind) in self.tables
-                ):
+                if (set_name, kind) in self.tables and ("sites" not in sets or ("sites", kind) in self.tables):
                     tables.append(
                         feature_table(
                             self.tables[set_name, kind],
@@ -138,15 +130,11 @@ class Download:
                     pl.col("survey_id").is_in(ids.cast(table.index["survey_id"].dtype).implode())
                 )
             arrays = [
-                file_array(parts, name, set_name, ids)
-                for name in _ARRAYS
-                if (parts := self._array(set_name, name))
+                file_array(parts, name, set_name, ids) for name in _ARRAYS if (parts := self._array(set_name, name))
             ]
             for array in arrays:
                 array.nodata = -1 if array.name == IMAGE and (set_name, "tiff") in self.files else None
             if set_name == "po" and not arrays:
-                log.info(
-                    "PO has no patches or cubes here, so the far expert will learn from its tables alone."
-                )
+                log.info("PO has no patches or cubes here, so the far expert will learn from its tables alone.")
             pending += [source for source in tables + arrays if source.index.height]
         return pending

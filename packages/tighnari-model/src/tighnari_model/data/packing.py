@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-
 from geolabel.errors import InputError
 from geolabel.io.values import blank
 from geolabel.parallel import imap, slices
+
 from tighnari_model.data import formats
 from tighnari_model.data.sources import Pending
 from tighnari_model.folders import write_text
@@ -48,9 +48,7 @@ def find_layout(source: Pending) -> Layout:
         try:
             values, first = formats.read(source.files(row)), source.files(row)[0]
             kept = values.dtype if values.dtype in (np.uint8, np.int16, np.uint16) else np.dtype(np.float32)
-            layouts[
-                Layout(values.shape, kept, formats.nodata(first) if source.nodata is None else source.nodata)
-            ] += 1
+            layouts[Layout(values.shape, kept, formats.nodata(first) if source.nodata is None else source.nodata)] += 1
         except Exception as error:  # each decoder has errors of its own
             failure = f"{source.files(row)[0]}: cannot be read, and nor can the others that were tried: {_cause(error)}"
     if not layouts:
@@ -85,9 +83,7 @@ def pack(source: Pending, layout: Layout | None, folder: Path, threads: int | No
     return state | {"digest": digest}
 
 
-def _pack_files(
-    source: Pending, layout: Layout, folder: Path, state: dict[str, Any], threads: int | None
-) -> None:
+def _pack_files(source: Pending, layout: Layout, folder: Path, state: dict[str, Any], threads: int | None) -> None:
     def read(part: slice) -> tuple[np.ndarray, list[tuple[int, str, str]]]:
         assert source.files is not None
         chunk, problems = np.zeros((part.stop - part.start, *layout.shape), layout.dtype), []

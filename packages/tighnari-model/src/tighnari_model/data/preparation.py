@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-
 from geolabel.errors import InputError
 from geolabel.io.columns import listing
 from geolabel.options import FilePath, Source
 from geolabel.surveys import Surveys
+
 from tighnari_model import geography
 from tighnari_model.data import glc as geolifeclef
 from tighnari_model.data import packing, sources
@@ -53,9 +53,7 @@ def prepare(
         output: The store's folder.
     """
     categorical = [categorical] if isinstance(categorical, str) else list(categorical or ())
-    pending = [
-        sources.feature_table(table, name, categorical.__contains__) for name, table in _items(features)
-    ]
+    pending = [sources.feature_table(table, name, categorical.__contains__) for name, table in _items(features)]
     columns = {name for source in pending for name in source.index.columns}
     if unknown := [name for name in categorical if name not in columns]:
         raise InputError(
@@ -64,9 +62,7 @@ def prepare(
     for label, path in _items(cube, r"(?:(?:pa|po|sites):)?[\w-]+"):
         set_name, _, name = (label or Path(path).stem).rpartition(":")
         if name == IMAGE or name in SETS:
-            raise InputError(
-                f"{name!r} cannot name a cube; write [SET:]NAME=FILE.npz, as in po:landsat=cubes.npz"
-            )
+            raise InputError(f"{name!r} cannot name a cube; write [SET:]NAME=FILE.npz, as in po:landsat=cubes.npz")
         pending.append(sources.npz_array(Path(path), name, set_name or None))
     pending += [sources.images(Path(path), name) for name, path in _items(images)]
     sets: dict[str, Surveys] = {}
@@ -109,9 +105,10 @@ def _check_agreement(pending: list[sources.Pending], layouts: list[packing.Layou
     """Sources that offer the same thing must agree on its form, and must not both offer it for one survey."""
     offers: dict[str, list[tuple[sources.Pending, str]]] = {}
     for source, layout in zip(pending, layouts, strict=True):
-        forms = {source.name: f"of shape {layout.shape}"} if layout else {
-            f"column {column.name}": "text" if column.dtype == pl.String else "numbers" for column in source.index if column.name not in PLACE
-        }  # fmt: skip
+        columns = [] if layout else [column for column in source.index if column.name not in PLACE]
+        forms = {f"column {column.name}": "text" if column.dtype == pl.String else "numbers" for column in columns}
+        if layout:
+            forms[source.name] = f"of shape {layout.shape}"
         for item, form in forms.items():
             for other, other_form in offers.setdefault(item, []):
                 if form != other_form:
@@ -151,14 +148,16 @@ def _write(
         own = [(path, cause) for _, path, cause in state["problems"]]
         own += [(f"{source.name} of survey {id_}", cause) for id_, cause in source.missing]
         problems += [(source.set or "", *problem) for problem in own]
-        form = f"shape {layout.shape}" if layout else f"{len(set(source.index.columns) - set(PLACE))} columns"
-        log.info(
-            f"{source.name} for {source.set or 'every set'}: {source.index.height - len(state['problems']):,} surveys, {form}"
-        )
+        unreadable = len(state["problems"])
+        if not sets:  # a download has been described already
+            form = f"shape {layout.shape}" if layout else f"{len(set(source.index.columns) - set(PLACE))} columns"
+            packed = source.index["survey_id"].count() - unreadable
+            log.info(f"{source.name} for {source.set or 'every set'}: {packed:,} surveys, {form}")
         if own:
             log.warning(
-                f"Warning: {len(state['problems']):,} unreadable and {len(source.missing):,} missing files, whose surveys go "
-                f"without {source.name}: {listing([': '.join(problem) for problem in own], 3)}. All are in {folder / 'problems.csv'}"
+                f"Warning: {unreadable:,} unreadable and {len(source.missing):,} missing files, whose surveys go "
+                f"without {source.name}: {listing([': '.join(problem) for problem in own], 3)}. "
+                f"All are in {folder / 'problems.csv'}"
             )
         entries.append({
             "folder": home.relative_to(folder).as_posix(), "kind": "array" if layout else "table", "name": source.name,
@@ -170,9 +169,7 @@ def _write(
             sets[name].write(folder / f"{name}.parquet")
     (folder / "problems.csv").unlink(missing_ok=True)
     if problems:
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-            [("set", "file", "problem"), *problems]
-        )
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("set", "file", "problem"), *problems])
         write_text(folder / "problems.csv", text.getvalue())
     write_manifest(folder, "store", {"patch_crs": patch_crs, "sources": entries})
     for stale in set((folder / "sources").iterdir()) - set(homes):

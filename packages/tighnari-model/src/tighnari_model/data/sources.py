@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-
 from geolabel.errors import InputError, naming
 from geolabel.io import archives, values
-from geolabel.io.columns import DERIVED, find_layout, key, listing
+from geolabel.io.columns import DERIVED, find_layout, key, listing, names_degrees
 from geolabel.io.tables import check_memory, name_of, open_table
 from geolabel.options import Source
+
 from tighnari_model.data import formats
 from tighnari_model.data.store import IMAGE
 
@@ -73,34 +73,22 @@ def feature_table(
         roles = find_layout(table.names, {}).roles
         if "id" not in roles:
             raise InputError(f"found no survey id column, such as surveyId, among {listing(table.names)}")
-        located = all(key(roles.get(role, "")).startswith(("l", "decimal")) for role in ("lon", "lat"))
+        located = all(names_degrees(roles.get(role, "")) for role in ("lon", "lat"))
         place = {role: roles[role] for role in ("lon", "lat") if located and not table.crs}
         # Labels are never features, and nor is what geolabel derives from them.
         skipped = {roles["id"], roles.get("species"), roles.get("date"), "lon", "lat", *place.values()}
-        skipped |= (
-            {*DERIVED}
-            if roles["id"] == "survey_id" and table.provenance.get("command") != "sample"
-            else set()
-        )
-        names = [
-            name
-            for name in table.names
-            if key(name) and name not in skipped and (only is None or name in only)
-        ]
+        skipped |= {*DERIVED} if roles["id"] == "survey_id" and table.provenance.get("command") != "sample" else set()
+        names = [name for name in table.names if key(name) and name not in skipped and (only is None or name in only)]
         if len(set(names)) < len(names) or not names:
-            raise InputError(
-                "two of its columns have one name" if names else "it has no column of predictors"
-            )
+            raise InputError("two of its columns have one name" if names else "it has no column of predictors")
         frame = table.load([roles["id"], *place.values(), *names])
         frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
         ids = values.keys(frame[roles["id"]]).alias("survey_id")
         if ids.has_nulls() or ids.is_empty():
             raise InputError(
-                f"data row {ids.is_null().arg_true()[0] + 1} has no survey id"
-                if len(ids)
-                else "it has no rows"
+                f"data row {ids.is_null().arg_true()[0] + 1} has no survey id" if len(ids) else "it has no rows"
             )
-        columns = [values.degrees(frame[name]).alias(role) for role, name in place.items()]
+        columns = [values.coordinates(frame[name]).alias(role) for role, name in place.items()]
         columns += [_predictor(frame[name], is_categorical(name), table.decimal_comma) for name in names]
         index = pl.DataFrame([ids, *columns])
         if not ids.is_unique().all():
@@ -127,15 +115,14 @@ def _predictor(cells: pl.Series, categorical: bool, decimal_comma: bool) -> pl.S
             text = values.text(cells)
             unread = text.filter(numbers.is_null() & ~values.is_missing(text) & text.str.contains(r"\w"))
             if len(unread) and text.str.contains(r"^(?i:true|false|na)$").all():
-                return (text.str.to_lowercase().replace_strict({"true": 1, "false": 0}, default=None)).cast(
-                    pl.Float32
-                )
+                return (text.str.to_lowercase().replace_strict({"true": 1, "false": 0}, default=None)).cast(pl.Float32)
         if unread.is_empty():
             numbers = numbers.cast(pl.Float32)
             return values.blank(numbers, ~numbers.is_finite())
         if numbers.count() > len(unread):
             raise InputError(
-                f"{unread[0]!r} in column {cells.name!r} is not a number like the rest: correct it, or pass --categorical {cells.name}"
+                f"{unread[0]!r} in column {cells.name!r} is not a number like the rest: "
+                f"correct it, or pass --categorical {cells.name}"
             )
     return values.keys(cells).cast(pl.String)
 
@@ -152,7 +139,8 @@ def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
         cube, ids = data.pop("values"), data.pop("survey_id")
         if cube.ndim != 4 or ids.shape != cube.shape[:1] or not cube.size or cube.dtype.kind not in "iufb":
             raise InputError(
-                f"values must be numbers of shape (survey, channel, height, width) for {ids.size} surveys, not {cube.shape}"
+                f"values must be numbers of shape (survey, channel, height, width) "
+                f"for {ids.size} surveys, not {cube.shape}"
             )
         keys = values.keys(pl.Series("survey_id", ids.astype(str) if ids.dtype.kind == "S" else ids))
         _refuse_repeats(keys)
@@ -188,13 +176,10 @@ class FileList:
 
     def table(self, part: int) -> pl.DataFrame:
         ids = pl.Series(np.asarray(self.ids) if isinstance(self.ids, array) else self.ids)
-        table = pl.DataFrame({"written": ids, f"pattern {part}": np.asarray(self.pattern_of)})
-        return table
+        return pl.DataFrame({"written": ids, f"pattern {part}": np.asarray(self.pattern_of)})
 
 
-def file_array(
-    parts: Sequence[FileList], name: str, set_name: str | None, wanted: pl.Series | None = None
-) -> Pending:
+def file_array(parts: Sequence[FileList], name: str, set_name: str | None, wanted: pl.Series | None = None) -> Pending:
     """An array whose channels come from one file in each of `parts`, for all their surveys or the `wanted`."""
     table = parts[0].table(0)
     if wanted is None:
@@ -205,9 +190,7 @@ def file_array(
     table = table.with_columns(survey_id=values.keys(table["written"]))
     missing = []
     if wanted is not None:
-        table = table.filter(
-            pl.col("survey_id").is_in(wanted.cast(table["survey_id"].dtype, strict=False).implode())
-        )
+        table = table.filter(pl.col("survey_id").is_in(wanted.cast(table["survey_id"].dtype, strict=False).implode()))
         missing = [
             (str(id_), "no file")
             for id_ in wanted.filter(~wanted.is_in(table["survey_id"].cast(wanted.dtype).implode()))
@@ -216,9 +199,7 @@ def file_array(
     numbers = [table[f"pattern {number}"].to_numpy() for number in range(len(parts))]
 
     def files(row: int) -> list[str]:
-        return [
-            str(written[row]).join(own[chosen[row]]) for own, chosen in zip(patterns, numbers, strict=True)
-        ]
+        return [str(written[row]).join(own[chosen[row]]) for own, chosen in zip(patterns, numbers, strict=True)]
 
     return Pending(
         name,
@@ -245,9 +226,7 @@ def walk(folder: Path) -> Iterator[os.DirEntry[str]]:
             todo += [
                 entry.path
                 for entry in found
-                if entry.is_dir()
-                and not Path(entry.path, ".run").exists()
-                and not Path(entry.path, ".store").exists()
+                if entry.is_dir() and not Path(entry.path, ".run").exists() and not Path(entry.path, ".store").exists()
             ]
             yield from (entry for entry in found if not entry.is_dir())
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LOW, _STEP, _PIECES = -12.0, 1.5, 12
+_LOW, _STEP, _PIECES = -12.0, 1.0, 18
 _PAIRS = 200_000
 
 
@@ -30,9 +30,7 @@ def sample_pairs(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _minimise(parameters: Tensor, loss: Callable[[], Tensor]) -> None:
-    optimiser = torch.optim.LBFGS(
-        [parameters], max_iter=60, line_search_fn="strong_wolfe", tolerance_change=1e-7
-    )
+    optimiser = torch.optim.LBFGS([parameters], max_iter=60, line_search_fn="strong_wolfe", tolerance_change=1e-7)
 
     def closure() -> Tensor:
         optimiser.zero_grad()

@@ -41,7 +41,7 @@ def tune_threshold(scores: Tensor, labels: Tensor, low: float, high: float) -> d
     best, ranking = _ranked(scores)
     hits = torch.nn.functional.pad(labels.gather(1, ranking).cumsum(dim=1), (1, 0))
     by_length = f1(hits, torch.arange(hits.shape[1]) + labels.sum(dim=1, keepdim=True))
-    results = {}
+    results: dict[tuple[float, ...], float] = {}
     for threshold in np.linspace(low, high, round(abs(high - low) / 0.01) + 1).round(4).tolist():
         above = (best > threshold).sum(dim=1, keepdim=True)
         limits = [(least, most) for least, most in product(_MIN_K, _MAX_K) if least <= most]

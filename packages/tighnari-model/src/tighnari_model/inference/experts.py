@@ -37,9 +37,11 @@ def apply(
             probabilities = calibrate(scores(only, sites), curves[only])
         else:
             members = torch.stack([calibrate(scores(name, sites), curve) for name, curve in curves.items()])
-            mixed = blend(
-                members, _farness(distance_km, config)[:, None].to(members.device), decoder["weights"]
-            )
+            mixed = blend(members, _farness(distance_km, config)[:, None].to(members.device), decoder["weights"])
+            if "far" in curves and "near" in curves:
+                # Validation says nothing of places farther than it reached, and only PO has been there.
+                beyond = torch.from_numpy(1 - decoder["reach_km"] / distance_km.clip(decoder["reach_km"]))
+                mixed = mixed.lerp(members[list(curves).index("far")], beyond[:, None].to(mixed))
             probabilities = calibrate(mixed, decoder["final"])
         return probabilities, decode.expected_f1(probabilities, decoder["size_scale"])
     sides, parts = _sides(distance_km, config), []
@@ -80,9 +82,7 @@ def tune(config: Config, scores: dict[str, Tensor], labels: Tensor, distance_km:
     return decoder
 
 
-def _tune_blend(
-    config: Config, scores: dict[str, Tensor], labels: Tensor, distance_km: np.ndarray
-) -> Decoder:
+def _tune_blend(config: Config, scores: dict[str, Tensor], labels: Tensor, distance_km: np.ndarray) -> Decoder:
     count = min(map(len, scores.values()))
     labels, farness = labels[:count], _farness(distance_km[:count], config)
     pairs, weights = sample_pairs(torch.stack([own[:count] for own in scores.values()]).mean(dim=0), labels)
@@ -93,9 +93,10 @@ def _tune_blend(
     shares = fit_weights(members, farness, found, weights)
     final = fit_curve(blend(members, farness, shares), found, weights)
     decoder: Decoder = {"curves": curves, "weights": shares, "final": final, "size_scale": 1.0}
+    if "near" in scores:
+        decoder["reach_km"] = max(float(np.quantile(distance_km[:count], 0.95)), config.geography.radius_km)
     probabilities, _ = apply(decoder, config, lambda name, rows: scores[name][rows], distance_km[:count])
     results = {
-        scale: decode.f1_of(decode.expected_f1(probabilities, scale), labels).mean()
-        for scale in (1.0, 0.8, 0.6, 1.25)
+        scale: decode.f1_of(decode.expected_f1(probabilities, scale), labels).mean() for scale in (1.0, 0.8, 0.6, 1.25)
     }
     return decoder | {"size_scale": max(results, key=lambda scale: float(results[scale]))}

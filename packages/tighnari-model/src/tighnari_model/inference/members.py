@@ -35,9 +35,7 @@ class Context:
         distance_km = np.full(sites, np.inf, np.float32)
         if (folder / "partition.parquet").exists():
             distance_km = (
-                read(folder / "partition.parquet", ["distance_km"])["distance_km"]
-                .fill_null(np.inf)
-                .to_numpy()
+                read(folder / "partition.parquet", ["distance_km"])["distance_km"].fill_null(np.inf).to_numpy()
             )
         files = {name: folder / f"{name}.parquet" for name in ("neighbors", *VOTES)}
         return cls(

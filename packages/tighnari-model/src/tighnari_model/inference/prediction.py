@@ -11,8 +11,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from torch import Tensor
-
 from geolabel.errors import InputError
 from geolabel.files import check_output, whole
 from geolabel.io import lists
@@ -22,6 +20,8 @@ from geolabel.labels import Labels, comparable
 from geolabel.options import FilePath, Source
 from geolabel.parallel import report_progress, slices
 from geolabel.surveys import Surveys, provenance
+from torch import Tensor
+
 from tighnari_model import geography
 from tighnari_model.config import Runtime
 from tighnari_model.data.features import Features
@@ -62,11 +62,9 @@ def predict(
         device: A torch device. By default, the best.
         output: `.csv` is the Kaggle form. `.parquet`, `.gpkg` and `.geojson` are survey tables.
     """
-    check_output(output, sites, votes, probabilities, model, store)
-    check_output(probabilities, sites, votes, model, store, suffixes=(".parquet",))
-    predictor = Predictor(
-        model, store, sites, member=member, set_name=set, device=device, own_votes=votes is None
-    )
+    check_output(output, sites, votes, probabilities)
+    check_output(probabilities, sites, votes, suffixes=(".parquet",))
+    predictor = Predictor(model, store, sites, member=member, set_name=set, device=device, own_votes=votes is None)
     table, vocabulary = predictor.sites.table.select(PLACE), predictor.vocabulary
     voted = None if votes is None else _votes(votes, table)
     parts = []
@@ -104,9 +102,7 @@ def predict(
                 "predictions": species.dtype == pl.List(pl.String),
             }
             with whole(output) as scratch:
-                kaggle.with_columns(lists.defuse(kaggle[name]) for name in text if text[name]).write_csv(
-                    scratch
-                )
+                kaggle.with_columns(lists.defuse(kaggle[name]) for name in text if text[name]).write_csv(scratch)
         elif output is not None:
             result.write(output)
     return result
@@ -153,9 +149,7 @@ class Predictor:
         if lacking := [name for name in [*schema.numeric, *schema.categories] if name not in columns]:
             raise InputError(f"{self.store.folder}: it lacks the model's columns {listing(lacking)}")
         for name in set(schema.shapes) - {source.name for source in sources}:
-            log.warning(
-                "Warning: the store has no %s for these sites, so they are predicted without it.", name
-            )
+            log.warning("Warning: the store has no %s for these sites, so they are predicted without it.", name)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         model, config, species = self.model, self.model.config, len(self.vocabulary)
@@ -178,16 +172,10 @@ class Predictor:
                 neighbors = "near" in networks and config.near.neighbors
                 geography.describe(Surveys(table), self.known, config, Path(folder), neighbors=neighbors)
                 context = Context.read(Path(folder), table.height, model.vocabulary)
-            members = Members(
-                networks, forest, features, np.arange(table.height), context, self.hardware, species
-            )
-            for chunk in slices(
-                table.height, _CELLS_AT_ONCE * (8 if self.hardware.cuda else 1) // species + 1
-            ):
+            members = Members(networks, forest, features, np.arange(table.height), context, self.hardware, species)
+            for chunk in slices(table.height, _CELLS_AT_ONCE * (8 if self.hardware.cuda else 1) // species + 1):
                 scores = partial(_shifted, members, chunk.start)
-                chances, chosen = experts.apply(
-                    self.decoder, config, scores, context.distance_km[chunk], self.member
-                )
+                chances, chosen = experts.apply(self.decoder, config, scores, context.distance_km[chunk], self.member)
                 yield (
                     slice(part.start + chunk.start, part.start + chunk.stop),
                     chances.cpu().numpy(),

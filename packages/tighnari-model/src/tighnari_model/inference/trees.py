@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
-from scipy import sparse
-
 from geolabel.errors import naming
 from geolabel.files import whole
 from geolabel.kernels import kernel
 from geolabel.parallel import imap, slices
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+
 from tighnari_model.data.features import Features, Schema
 from tighnari_model.data.surveys import Sparse
 from tighnari_model.nn.scaling import TableScaler
@@ -22,9 +22,7 @@ _LEAF = 5
 
 
 @kernel
-def _descend(
-    x: np.ndarray, roots: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray
-) -> None:
+def _descend(x: np.ndarray, roots: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> None:
     for tree in range(len(roots)):
         for row in range(len(x)):
             node = roots[tree]
@@ -46,9 +44,7 @@ class Forest:
     labels: sparse.csr_array
 
     @classmethod
-    def fit(
-        cls, features: Features, labels: Sparse, rows: np.ndarray, species: int, trees: int, seed: int
-    ) -> "Forest":
+    def fit(cls, features: Features, labels: Sparse, rows: np.ndarray, species: int, trees: int, seed: int) -> "Forest":
         """Grow trees on the labels' leading components, which splits as well as on every species, and faster."""
         from sklearn.ensemble import ExtraTreesRegressor
         from sklearn.utils.extmath import randomized_svd
@@ -63,23 +59,15 @@ class Forest:
             if seen.shape[1] <= 2 * _COMPONENTS
             else seen @ randomized_svd(seen, _COMPONENTS, random_state=seed)[2].T
         )
-        model = ExtraTreesRegressor(
-            trees, min_samples_leaf=_LEAF, max_features=1 / 3, n_jobs=-1, random_state=seed
-        )
-        grown = [
-            tree.tree_
-            for tree in model.fit(x, targets[:, 0] if targets.shape[1] == 1 else targets).estimators_
-        ]
+        model = ExtraTreesRegressor(trees, min_samples_leaf=_LEAF, max_features=1 / 3, n_jobs=-1, random_state=seed)
+        grown = [tree.tree_ for tree in model.fit(x, targets[:, 0] if targets.shape[1] == 1 else targets).estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in grown)])
         splits = [
-            np.c_[t.feature, t.children_left + at, t.children_right + at]
-            for t, at in zip(grown, roots, strict=False)
+            np.c_[t.feature, t.children_left + at, t.children_right + at] for t, at in zip(grown, roots, strict=False)
         ]
         thresholds = np.concatenate([tree.threshold for tree in grown])
         leaves = (model.apply(x) + roots[:-1]).astype(np.int32)
-        return cls(
-            scaler, roots[:-1], np.vstack(splits).astype(np.int32), thresholds, _members(leaves, roots[-1]), y
-        )
+        return cls(scaler, roots[:-1], np.vstack(splits).astype(np.int32), thresholds, _members(leaves, roots[-1]), y)
 
     def scores(self, table: np.ndarray) -> np.ndarray:
         """(survey, species) for rows of `Features.table`."""
@@ -88,9 +76,7 @@ class Forest:
         def one(part: slice) -> np.ndarray:
             leaves = np.empty((len(x[part]), len(self.roots)), np.int32)
             _descend(x[part], self.roots, self.splits, self.thresholds, leaves)
-            return (_indicator(leaves, len(self.splits)) @ self.members @ self.labels).toarray() / len(
-                self.roots
-            )
+            return (_indicator(leaves, len(self.splits)) @ self.members @ self.labels).toarray() / len(self.roots)
 
         return np.vstack(list(imap(one, slices(len(x), 512), None, "Trees")))
 
@@ -99,8 +85,7 @@ class Forest:
         arrays |= {f"scaler/{name}": tensor.numpy() for name, tensor in self.scaler.state_dict().items()}
         for name, matrix in {"members": self.members, "labels": self.labels}.items():
             arrays |= {
-                f"{name}/{part}": np.asarray(getattr(matrix, part))
-                for part in ("data", "indices", "indptr", "shape")
+                f"{name}/{part}": np.asarray(getattr(matrix, part)) for part in ("data", "indices", "indptr", "shape")
             }
         with whole(path) as scratch:
             save_file({name: np.ascontiguousarray(values) for name, values in arrays.items()}, scratch)
@@ -124,9 +109,7 @@ class Forest:
 
 
 def _matrix(labels: Sparse, species: int) -> sparse.csr_array:
-    return sparse.csr_array(
-        (labels.values, labels.columns, labels.offsets), (len(labels.offsets) - 1, species)
-    )
+    return sparse.csr_array((labels.values, labels.columns, labels.offsets), (len(labels.offsets) - 1, species))
 
 
 def _indicator(leaves: np.ndarray, nodes: int) -> sparse.csr_array:

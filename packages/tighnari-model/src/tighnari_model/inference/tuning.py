@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from geolabel.files import whole
 from torch import Tensor
 
-from geolabel.files import whole
 from tighnari_model.data.features import Features
 from tighnari_model.data.store import PLACE
 from tighnari_model.data.surveys import Sparse, split

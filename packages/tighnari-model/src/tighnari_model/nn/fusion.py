@@ -11,16 +11,12 @@ from torch.nn import functional
 from tighnari_model.config import Fusion
 
 
-def attend(
-    query: Tensor, memories: list[Tensor], masks: list[Tensor], own: int, heads: int
-) -> tuple[Tensor, Tensor]:
+def attend(query: Tensor, memories: list[Tensor], masks: list[Tensor], own: int, heads: int) -> tuple[Tensor, Tensor]:
     """Attention to the keys and values of every modality but the `own`, and which surveys have any such."""
     memory = torch.cat(memories[:own] + memories[own + 1 :], dim=1)
     mask = torch.cat(masks[:own] + masks[own + 1 :], dim=1)
     any_other = mask.any(dim=1, keepdim=True)
-    query, key, value = (
-        part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (query, *memory.chunk(2, dim=2))
-    )
+    query, key, value = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (query, *memory.chunk(2, dim=2)))
     found = functional.scaled_dot_product_attention(query, key, value, (mask | ~any_other)[:, None, None])
     return found.transpose(1, 2).flatten(2), any_other[..., None]
 
@@ -65,14 +61,8 @@ class Hierarchical(nn.Module):
 
     def forward(self, tokens: list[Tensor], masks: list[Tensor]) -> list[Tensor]:
         memories = [key_value(own) for key_value, own in zip(self.key_value, tokens, strict=True)]
-        found = [
-            attend(self.query[own](state), memories, masks, own, self.heads)
-            for own, state in enumerate(tokens)
-        ]
-        return [
-            torch.cat([own, seen * any_other], dim=2)
-            for own, (seen, any_other) in zip(tokens, found, strict=True)
-        ]
+        found = [attend(self.query[own](state), memories, masks, own, self.heads) for own, state in enumerate(tokens)]
+        return [torch.cat([own, seen * any_other], dim=2) for own, (seen, any_other) in zip(tokens, found, strict=True)]
 
 
 def fusion_blocks(widths: list[int], config: Fusion) -> tuple[nn.ModuleList, list[int]]:

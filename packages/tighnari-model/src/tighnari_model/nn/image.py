@@ -5,9 +5,9 @@ from typing import Any
 
 import timm
 import torch
+from geolabel.errors import InputError
 from torch import Tensor, nn
 
-from geolabel.errors import InputError
 from tighnari_model.config import Image
 
 
@@ -35,7 +35,7 @@ def image_encoder(shape: list[int], config: Image, *, download: bool) -> Tokens:
         raise InputError(f"image.backbone {config.backbone!r} is not a model of timm")
     options: dict[str, Any] = {"in_chans": shape[0], "num_classes": 0}
     try:
-        known = timm.models.get_pretrained_cfg(config.backbone)
+        known = timm.models.get_pretrained_cfg(config.backbone) or timm.models.PretrainedCfg()
         if known.fixed_input_size:
             options["img_size"] = tuple(shape[1:])
         if config.backbone.startswith("swin_") and not (shape[1] % 32 or shape[2] % 32) and shape[1] % 7:
@@ -45,15 +45,11 @@ def image_encoder(shape: list[int], config: Image, *, download: bool) -> Tokens:
             config.backbone, pretrained=config.pretrained and download, **options | config.options
         )
     except Exception as error:  # the hub's client, timm and the backbones each have errors of their own
-        advice = (
-            "; to train from scratch, set image.pretrained = false" if config.pretrained and download else ""
-        )
+        advice = "; to train from scratch, set image.pretrained = false" if config.pretrained and download else ""
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load image.backbone {config.backbone}: {cause}{advice}") from error
     if config.pretrained and download and shape[0] > 3 and isinstance(known.first_conv, str):
-        with (
-            torch.no_grad()
-        ):  # timm repeats the red filters; a further band is more like the mean of all three
+        with torch.no_grad():  # timm repeats the red filters; a further band is more like the mean of all three
             weight = backbone.get_parameter(f"{known.first_conv}.weight")
             weight[:, 3:] = weight[:, :3].mean(dim=1, keepdim=True)
     return Tokens(backbone, shape)
@@ -64,6 +60,4 @@ def augment(images: Tensor) -> Tensor:
     toss = torch.rand(3, len(images), 1, 1, 1, device=images.device) < 0.5
     images = torch.where(toss[0], images.flip(2), images)
     images = torch.where(toss[1], images.flip(3), images)
-    return (
-        torch.where(toss[2], images.transpose(2, 3), images) if images.shape[2] == images.shape[3] else images
-    )
+    return torch.where(toss[2], images.transpose(2, 3), images) if images.shape[2] == images.shape[3] else images

@@ -1,5 +1,7 @@
 """Asymmetric loss, and presence-only records' missed positives."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,11 +9,25 @@ from torch.nn import functional
 from tighnari_model.config import Loss
 
 
+class _CrossEntropy(torch.autograd.Function):
+    """Binary cross-entropy from one sigmoid. Torch's own takes half of a small network's step on a CPU."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        p = (logits := logits.clamp(min=-80)).sigmoid()
+        context.save_for_backward(p - labels)
+        return p.log_().neg_().add_(logits).addcmul_(logits, labels, value=-1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * context.saved_tensors[0], None
+
+
 def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
     """Ridnik et al.'s loss for each logit, in float32. The labels weigh its two terms, so they may be soft."""
     logits, labels = logits.float(), labels.expand_as(logits)
     if not (config.gamma_positive or config.gamma_negative or config.margin):
-        return functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        return _CrossEntropy.apply(logits, labels)
     p = logits.sigmoid()
     positive = -functional.logsigmoid(logits)
     if config.gamma_positive:
@@ -37,6 +53,4 @@ class Detection(nn.Module):
         """`logits` is (batch, members, species). An `effort` of 0 marks a PA survey, which misses nothing."""
         logits, effort = logits.float(), effort[:, None, None]
         noticed = self.shared + self.own + self.slope * effort.clamp(min=1).log()
-        return torch.where(
-            effort > 0, -torch.logaddexp(-logits, functional.softplus(-logits) - noticed), logits
-        )
+        return torch.where(effort > 0, -torch.logaddexp(-logits, functional.softplus(-logits) - noticed), logits)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from geolabel.errors import InputError, naming
+from geolabel.files import whole
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from geolabel.errors import InputError, naming
-from geolabel.files import whole
 from tighnari_model.config import Config
 from tighnari_model.data.batches import Batch
 from tighnari_model.data.features import Features, Schema
@@ -60,9 +60,7 @@ class Network(nn.Module):
             for name, shape in zip(sizes.arrays, shapes, strict=True)
         ]
         self.encoders = nn.ModuleList(encoders)
-        widths = {
-            _modality(name): encoder.width for name, encoder in zip(sizes.arrays, encoders, strict=True)
-        }
+        widths = {_modality(name): encoder.width for name, encoder in zip(sizes.arrays, encoders, strict=True)}
         self.table_scaler = TableScaler(schema, sizes.columns, sizes.gaps)
         self.table = table_encoder(self.table_scaler.width, config.table) if self.table_scaler.width else None
         self.neighbors = nn.Linear(sizes.species, config.table.width) if sizes.neighbors else None
@@ -76,9 +74,7 @@ class Network(nn.Module):
         # A sum of projections is one linear layer over the concatenation.
         hidden = widths["table"] if self.table is not None else config.table.width
         pooled = [_modality(name) for name in sizes.arrays] + ["table"] * sizes.neighbors
-        self.joins = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(widths[name]), nn.Linear(widths[name], hidden)) for name in pooled
-        )
+        self.joins = nn.ModuleList(_join(widths[name], hidden, config.table.dropout) for name in pooled)
         self.head = Head(hidden, sizes.species, config.loss.cooccurrence)
         self.detection = Detection(sizes.species) if sizes.detection else None
 
@@ -99,9 +95,7 @@ class Network(nn.Module):
         if not len(species):
             raise InputError("a fold's training surveys hold no species")
         arrays = [name for name, array in features.arrays.items() if array.present[rows].any()]
-        arrays = [
-            name for name in arrays if (config.image if name == IMAGE else config.cubes).backbone != "none"
-        ]
+        arrays = [name for name in arrays if (config.image if name == IMAGE else config.cubes).backbone != "none"]
         gaps, detection = TableScaler.find_gaps(features, rows), po and config.loss.missed_positives
         sizes = Sizes(features.table.shape[1], gaps, len(species), arrays, neighbors, detection)
         network = cls(config, features.schema, sizes, download=download)
@@ -146,31 +140,25 @@ class Network(nn.Module):
             parts.append(("table", self.table(batch.table), everyone))
         fused = self._fuse(parts) if len(self.fusion) else [tokens for _, tokens, _ in parts]
         pooled = [
-            join(own.mean(dim=1)) * has[:, None]
-            for join, own, (*_, has) in zip(self.joins, fused, parts, strict=False)
+            join(own.mean(dim=1)) * has[:, None] for join, own, (*_, has) in zip(self.joins, fused, parts, strict=False)
         ]
         if self.table is not None:
             pooled.append(fused[-1] if self.config.table.member_losses else fused[-1].mean(dim=1))
         hidden = [part if part.ndim == 3 else part[:, None] for part in pooled]
         logits = self.head(sum(hidden[1:], hidden[0]))
-        return (
-            logits if self.detection is None or batch.effort is None else self.detection(logits, batch.effort)
-        )
+        return logits if self.detection is None or batch.effort is None else self.detection(logits, batch.effort)
 
     def _fuse(self, parts: list[tuple[str, Tensor, Tensor]]) -> list[Tensor]:
         groups = [[at for at, part in enumerate(parts) if part[0] == name] for name in self.order]
         tokens = [torch.cat([parts[at][1] for at in group], dim=1) for group in groups]
         masks = [
-            torch.cat([parts[at][2][:, None].expand(parts[at][1].shape[:2]) for at in group], dim=1)
-            for group in groups
+            torch.cat([parts[at][2][:, None].expand(parts[at][1].shape[:2]) for at in group], dim=1) for group in groups
         ]
         for block in self.fusion:
             tokens = block(tokens, masks)
-        fused = {}
+        fused: dict[int, Tensor] = {}
         for group, joined in zip(groups, tokens, strict=True):
-            fused.update(
-                zip(group, joined.split([parts[at][1].shape[1] for at in group], dim=1), strict=True)
-            )
+            fused.update(zip(group, joined.split([parts[at][1].shape[1] for at in group], dim=1), strict=True))
         return [fused[at] for at in range(len(parts))]
 
     def scores(self, batch: Batch) -> Tensor:
@@ -193,3 +181,10 @@ class Network(nn.Module):
 
 def _modality(array: str) -> str:
     return "image" if array == IMAGE else "series"
+
+
+def _join(width: int, hidden: int, dropout: float) -> nn.Module:
+    """From a modality's mean token to the output layer. It starts quiet, as TabM's activations are small."""
+    norm = nn.LayerNorm(width)
+    nn.init.constant_(norm.weight, 0.1)
+    return nn.Sequential(norm, nn.Dropout(dropout), nn.Linear(width, hidden))

@@ -31,13 +31,9 @@ class TableScaler(nn.Module):
     def __init__(self, schema: Schema, columns: int, gaps: list[int]) -> None:
         super().__init__()
         first = len(schema.numeric)
-        self.numbers = [
-            column for column in range(columns) if not first <= column < first + len(schema.categories)
-        ]
+        self.numbers = [column for column in range(columns) if not first <= column < first + len(schema.categories)]
         flags = [
-            (first + at, level)
-            for at, levels in enumerate(schema.categories.values())
-            for level in range(len(levels))
+            (first + at, level) for at, levels in enumerate(schema.categories.values()) for level in range(len(levels))
         ]
         self.register_buffer("source", torch.tensor(self.numbers + [at for at, _ in flags], dtype=torch.long))
         self.register_buffer("level", torch.tensor([level for _, level in flags], dtype=torch.float32))
@@ -50,9 +46,7 @@ class TableScaler(nn.Module):
     def find_gaps(features: Features, rows: np.ndarray) -> list[int]:
         """One column for each distinct pattern of gaps."""
         missing = ~np.isfinite(features.table[_spread(rows, _FIT_ROWS)])
-        patterns = {
-            np.packbits(column).tobytes(): at for at, column in enumerate(missing.T) if 0 < column.mean() < 1
-        }
+        patterns = {np.packbits(column).tobytes(): at for at, column in enumerate(missing.T) if 0 < column.mean() < 1}
         return sorted(patterns.values())
 
     def fit(self, features: Features, rows: np.ndarray) -> None:
@@ -71,9 +65,7 @@ class TableScaler(nn.Module):
         low, high = self.knots.gather(1, above - 1), self.knots.gather(1, above)
         share = ((x - low) / (high - low)).nan_to_num().clamp(0, 1)
         scaled = torch.lerp(self.scores.gather(1, above - 1), self.scores.gather(1, above), share).T
-        return torch.cat(
-            [scaled * numbers.isfinite(), codes == self.level, ~table[:, self.gaps].isfinite()], dim=1
-        )
+        return torch.cat([scaled * numbers.isfinite(), codes == self.level, ~table[:, self.gaps].isfinite()], dim=1)
 
 
 class ChannelScaler(nn.Module):

@@ -5,12 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from geolabel.errors import naming
+from geolabel.files import whole
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
-
-from geolabel.errors import naming
-from geolabel.files import whole
 
 Groups = dict[str, dict[str, Tensor]]
 
@@ -18,9 +17,7 @@ Groups = dict[str, dict[str, Tensor]]
 def save(path: Path, groups: Groups, progress: dict[str, Any]) -> None:
     """Save named groups of tensors, and plain `progress`."""
     tensors = {
-        f"{group}/{name}": tensor.contiguous()
-        for group, named in groups.items()
-        for name, tensor in named.items()
+        f"{group}/{name}": tensor.contiguous() for group, named in groups.items() for name, tensor in named.items()
     }
     with whole(path) as scratch:
         save_file(tensors, scratch, {"progress": json.dumps(progress)})

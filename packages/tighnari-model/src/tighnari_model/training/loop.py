@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from geolabel.errors import InputError
+from geolabel.parallel import report_progress
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from geolabel.errors import InputError
-from geolabel.parallel import report_progress
 from tighnari_model.data.batches import Batch, Loader
 from tighnari_model.data.store import IMAGE
 from tighnari_model.nn.losses import asymmetric_loss
@@ -72,28 +72,25 @@ class Trainer:
         if runtime.compile == "on" or (
             runtime.compile == "auto" and self.hardware.cuda and self.steps >= _COMPILE_FROM_STEPS
         ):
+            torch.compiler.reset()  # or earlier networks would use up its allowance of compilations
             self.forward, self.loss = (
                 torch.compile(self.forward, dynamic=False),
                 torch.compile(asymmetric_loss),
             )
 
     def _groups(self) -> list[dict[str, Any]]:
-        arrays, groups = self.network.sizes.arrays, {}
-        backbone = (
-            f"encoders.{arrays.index(IMAGE)}." if IMAGE in arrays and self.config.image.pretrained else "\0"
-        )
+        arrays = self.network.sizes.arrays
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        backbone = f"encoders.{arrays.index(IMAGE)}." if IMAGE in arrays and self.config.image.pretrained else "\0"
         for name, weight in self.network.named_parameters():
             scale = self.config.image.rate_scale if name.startswith(backbone) else 1.0
             decay = self.config.training.weight_decay * (weight.ndim > 1)
             groups.setdefault((scale, decay), []).append(weight)
         return [
-            {"params": weights, "scale": scale, "weight_decay": decay}
-            for (scale, decay), weights in groups.items()
+            {"params": weights, "scale": scale, "weight_decay": decay} for (scale, decay), weights in groups.items()
         ]
 
-    def fit(
-        self, validation: np.ndarray, path: Path, on_epoch: Callable[[list[dict[str, Any]]], None]
-    ) -> None:
+    def fit(self, validation: np.ndarray, path: Path, on_epoch: Callable[[list[dict[str, Any]]], None]) -> None:
         """Train from the checkpoint at `path`, if there is one, to the stage's end."""
         if path.exists():
             self._restore(path)
@@ -104,10 +101,7 @@ class Trainer:
                 report_progress(self.stage.name, self.step, self.steps)
                 ended = self.step % self.per_epoch == 0
                 if ended or self.step % _SYNC_STEPS == 0 or not self.hardware.cuda:
-                    due = (
-                        monotonic() - saved >= self.config.runtime.checkpoint_seconds
-                        and self.hardware.rank == 0
-                    )
+                    due = monotonic() - saved >= self.config.runtime.checkpoint_seconds and self.hardware.rank == 0
                     loss_sum, save = self._synchronise(due)
                     if ended:
                         self._end_epoch(loss_sum, validation)
@@ -162,10 +156,7 @@ class Trainer:
     def _update(self) -> None:
         warm_up = max(self.steps // 20, 1)
         rate = (
-            self.stage.rate
-            * min((self.step + 1) / warm_up, 1)
-            * (1 + math.cos(math.pi * self.step / self.steps))
-            / 2
+            self.stage.rate * min((self.step + 1) / warm_up, 1) * (1 + math.cos(math.pi * self.step / self.steps)) / 2
         )
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["scale"]
@@ -180,15 +171,13 @@ class Trainer:
             torch.stack([self.loss_sum, torch.full_like(self.loss_sum, due)])
         ).tolist()
         if not math.isfinite(loss_sum) or (
-            saving and not torch.nn.utils.get_total_norm(self.weights, math.inf).isfinite()
+            saving and not torch.nn.utils.get_total_norm(self.network.parameters(), math.inf).isfinite()
         ):
             raise self._diverged()
         return loss_sum / self.hardware.world, bool(saving)
 
     def _diverged(self) -> Diverged:
-        broken = next(
-            (name for name, weight in self.network.named_parameters() if not weight.isfinite().all()), None
-        )
+        broken = next((name for name, weight in self.network.named_parameters() if not weight.isfinite().all()), None)
         return Diverged(
             f"{self.stage.name}: the loss was no longer finite by step {self.step}, as {broken or 'the output'} "
             f"overflowed. Inputs are always finite, so lower the learning rate from {self.stage.rate:g}"
@@ -224,9 +213,7 @@ class Trainer:
             rows[self.hardware.rank :: self.hardware.world],
             torch.zeros((), device=self.hardware.device),
         )
-        for raw in self.loader(
-            share[at : at + self.micro_batch] for at in range(0, len(share), self.micro_batch)
-        ):
+        for raw in self.loader(share[at : at + self.micro_batch] for at in range(0, len(share), self.micro_batch)):
             with self.hardware.autocast():
                 logits = self.network.scores(raw).logit(1e-7)
             assert raw.labels is not None
@@ -235,9 +222,7 @@ class Trainer:
 
     def _finished(self) -> bool:
         losses, patience = [row["validation_loss"] for row in self.history], self.config.training.patience
-        return self.step >= self.steps or bool(
-            patience and losses and len(losses) - 1 - np.argmin(losses) >= patience
-        )
+        return self.step >= self.steps or bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
 
     def _save(self, path: Path, loss_sum: float) -> None:
         if self.hardware.rank == 0:

@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-
 from geolabel.errors import InputError
 from geolabel.options import FilePath, Source
 from geolabel.surveys import Surveys
+
 from tighnari_model import geography, presets
 from tighnari_model.config import Runtime
 from tighnari_model.data.features import Features, Schema
@@ -68,7 +68,7 @@ def train(
             given = {name: geography.read(source) for name, source in inputs.items() if source is not None}
             if not {"pa", "po"} & set(given):
                 raise InputError("give surveys to train on, with --pa, --po or both")
-            stack.enter_context(claim(folder, "model", keep="near-*.safetensors"))
+            stack.enter_context(claim(folder, "model", keep="*.safetensors"))
             _begin(folder, opened, given, preset, settings, seed, hardware)
         hardware.wait()
         model = ModelFolder(folder, read_manifest(folder, "model"), runtime)
@@ -97,7 +97,8 @@ def _begin(
         manifest = read_manifest(folder, "model")
         if changed := list(_differences(manifest["request"], request)):
             raise InputError(
-                f"{folder}: it was trained with a different {', '.join(changed)}. Restore that, choose another output, or delete the folder"
+                f"{folder}: it was trained with a different {', '.join(changed)}. "
+                "Restore that, choose another output, or delete the folder"
             )
         log.info("%s is already trained." if "decoder" in manifest else "Resuming %s", folder)
         return
@@ -113,9 +114,7 @@ def _begin(
     pq.write_table(pa.table({"species": vocabulary_of(list(tables.values()))}), folder / "species.parquet")
     shared = {
         name: [
-            source.digest
-            for source, _ in geography.used_sources(store, name, sets[name].table)
-            if source.set is None
+            source.digest for source, _ in geography.used_sources(store, name, sets[name].table) if source.set is None
         ]
         for name in counts
     }

@@ -28,8 +28,7 @@ def labels_of(model: ModelFolder) -> tuple[Sparse, np.ndarray]:
     """The training surveys' labels, and their effort: the number merged for PO, and 0 for PA."""
     labels = Sparse.stack([Sparse.of(table, model.vocabulary) for table in model.sets.values()])
     effort = [
-        table["n_merged"].to_numpy() if name == "po" else np.zeros(len(table))
-        for name, table in model.sets.items()
+        table["n_merged"].to_numpy() if name == "po" else np.zeros(len(table)) for name, table in model.sets.items()
     ]
     return labels, np.concatenate(effort).astype(np.float32)
 
@@ -43,9 +42,7 @@ def schedule(model: ModelFolder, expert: str, fold: int) -> list[Stage]:
     if "pa" not in model.sets:
         return [Stage(name, train, far.epochs, far.rate)]
     po = len(model.lead) + np.arange(len(model.sets["po"]))
-    first = Stage(
-        name, po if scheme in ("po", "teacher") else np.concatenate([train, po]), far.epochs, far.rate
-    )
+    first = Stage(name, po if scheme in ("po", "teacher") else np.concatenate([train, po]), far.epochs, far.rate)
     finish = [Stage(f"{name}-finish", train, far.second_epochs, far.second_rate)] if far.second_epochs else []
     if scheme == "teacher":
         return [Stage(f"{name}-teacher", train, near.epochs, near.rate), first, *finish]
@@ -88,20 +85,14 @@ def _train_network(model: ModelFolder, loader: Loader, expert: str, fold: int) -
                 po=expert == "far" and not teaching, download=not path.exists(),
             )  # fmt: skip
         if teaching and number == 1:
-            stage = replace(
-                stage, teacher=Network.load(results[0], model.config, model.schema).to(hardware.device)
-            )
+            stage = replace(stage, teacher=Network.load(results[0], model.config, model.schema).to(hardware.device))
         trainer = Trainer(network, loader, stage, [*seed, number])
-        trainer.fit(
-            validation, path, partial(_record, model, stage.name) if hardware.rank == 0 else lambda _: None
-        )
+        trainer.fit(validation, path, partial(_record, model, stage.name) if hardware.rank == 0 else lambda _: None)
         hardware.wait()
         if hardware.rank == 0:
             network.save(result)
         hardware.wait()
-        log.info(
-            "Trained %s: %d epochs on %s surveys", stage.name, len(trainer.history), f"{len(stage.rows):,}"
-        )
+        log.info("Trained %s: %d epochs on %s surveys", stage.name, len(trainer.history), f"{len(stage.rows):,}")
     if hardware.rank == 0:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -1,0 +1,139 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from geolabel import InputError
+from hypothesis import given
+from hypothesis import strategies as st
+from networks import build, untrained
+from tighnari_model import presets
+from tighnari_model.config import Cubes, Fusion, Image, Loss
+from tighnari_model.nn.fusion import CrossAttention
+from tighnari_model.nn.image import image_encoder
+from tighnari_model.nn.losses import Detection, asymmetric_loss
+from tighnari_model.nn.temporal import cube_encoder
+from tighnari_model.training.loop import Stage, Trainer
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"fusion": {"blocks": 2, "order": ["table", "image", "series"]}},
+        {"fusion": {"kind": "parallel"}, "cubes": {"backbone": "resnet18"}},
+        {"fusion": {"kind": "hierarchical"}, "image": {"backbone": "resnet10t"}},
+        {"fusion": {"kind": "concatenation"}, "image": {"backbone": "test_vit"}},
+        {"image": {"backbone": "none"}, "table": {"member_losses": True, "embedding": 4, "summaries": True}},
+        {"cubes": {"backbone": "none"}, "loss": {"missed_positives": True, "cooccurrence": 0.5}},
+    ],
+)
+def test_gradients_reach_every_branch(store, settings):
+    network, loader = build(store, settings)
+    for module in network.modules():  # timm starts residual branches at zero, which hides them for one step
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.ones_(module.weight)
+    assert untrained(network, loader, range(16)) == []
+
+
+def test_a_survey_with_only_its_table_trains_in_a_mixed_batch(store):
+    network, loader = build(store)
+    for array in loader.features.arrays.values():
+        array.present[:5] = False
+    assert untrained(network, loader, range(12)) == []
+    mixed, alone = loader([np.arange(12), np.arange(2)])
+    expected = network.eval().scores(mixed)[:2]
+    alone.arrays = {name: 1000 * torch.rand_like(values) for name, values in alone.arrays.items()}
+    torch.testing.assert_close(network.scores(alone), expected)
+
+
+@pytest.mark.parametrize("kind", ["serial", "parallel"])
+def test_only_serial_attention_sees_the_latest_state(kind):
+    block = CrossAttention([4, 6, 8], Fusion(kind, width=8, heads=2))
+    tokens, masks = (
+        [torch.randn(2, 3, width) for width in (4, 6, 8)],
+        [torch.ones(2, 3, dtype=torch.bool)] * 3,
+    )
+    block(tokens, masks)[2].sum().backward()
+    assert (block.query[0].weight.grad is not None) == (kind == "serial")
+
+
+@given(st.floats(-15, 15), st.floats(0, 1), st.sampled_from([Loss(), Loss(1, 2, 0), Loss(0, 0, 0)]))
+def test_the_loss_is_ridniks(logit, label, config):
+    p = 1 / (1 + math.exp(-logit))
+    shifted = max(p - config.margin, 0)
+    expected = -label * (1 - p) ** config.gamma_positive * math.log(p) - (
+        1 - label
+    ) * shifted**config.gamma_negative * math.log(1 - shifted)
+    assert asymmetric_loss(torch.tensor([logit]), torch.tensor([label]), config).item() == pytest.approx(
+        expected, rel=1e-3, abs=1e-5
+    )
+
+
+def test_cross_entropy_has_torchs_gradient():
+    logits, labels = torch.linspace(-100, 100, 41, requires_grad=True), torch.rand(41)
+    theirs = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+    ours = asymmetric_loss(logits, labels, Loss(0, 0, 0)).sum()
+    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, theirs)))
+
+
+def test_effort_raises_the_chance_of_a_record_up_to_that_of_presence():
+    chances = Detection(1)(torch.zeros(4, 1, 1), torch.tensor([0.0, 1, 10, 1e6])).sigmoid().flatten().tolist()
+    assert (
+        chances[0] == 0.5
+        and chances[1] == pytest.approx(0.5 / (1 + math.exp(1.5)))
+        and chances[1] < chances[2] < chances[3] <= 0.5
+    )
+
+
+@pytest.mark.parametrize("shape", [[4, 4, 10], [1, 1, 37], [3, 5, 7], [2, 1, 1], [2, 24, 3]])
+def test_cubes_of_other_shapes_are_used_whole(shape):
+    values = torch.randn(2, *shape, requires_grad=True)
+    cube_encoder(shape, Cubes(width=24, depths=(2, 1), heads=(2, 2))).eval()(values)[..., 0].sum().backward()
+    assert values.grad.all()
+
+
+def test_scaling_survives_no_data_values(store):
+    network, loader = build(store)
+    table = torch.from_numpy(loader.features.table.copy())
+    table[0], table[1], table[2] = -8.5e37, torch.inf, torch.nan
+    scaled = network.table_scaler(table)
+    footprint = scaled[:, loader.features.schema.numeric.index("HumanFootprint-road")]
+    assert scaled.abs().max() < 3 and footprint[3:].std() == pytest.approx(1, abs=0.15)
+
+
+def test_a_failed_download_never_trains_from_scratch():
+    with pytest.raises(InputError, match="pretrained = false"):
+        image_encoder([4, 64, 64], Image("test_resnet.r160_in1k"), download=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"near": {"epoch": 3}}, r"unknown setting near\.epoch"),
+        ({"near": {"epochs": "3"}}, "must be of type int"),
+        ({"near": {"epochs": 0}}, "at least 1"),
+        ({"fusion": {"kind": "x"}}, "one of serial"),
+        ({"image": 3}, "must be a section"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        presets.resolve("default", settings)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("precision", "compiled", "tolerance"),
+    [("bfloat16", "off", 0.1), ("float32", "on", 0.01), ("bfloat16", "on", 0.1)],
+)
+def test_fast_paths_on_cuda_are_close_to_float32_eager(store, precision, compiled, tolerance):
+    network, loader = build(store, {"runtime": {"device": "cuda", "compile": compiled}})
+    loader.hardware = replace(loader.hardware, bfloat16=precision == "bfloat16")
+    trainer = Trainer(network, loader, Stage("test", np.arange(128), 1, 1e-3, 0.4), [0])
+    assert len(list(trainer.epoch())) == 2 and trainer.loss_sum.isfinite()
+    batch = network.eval().scale(next(loader([np.arange(64)])))
+    with loader.hardware.autocast():
+        fast = trainer.forward(batch)
+    torch.testing.assert_close(fast.float(), network(batch), atol=tolerance, rtol=tolerance)

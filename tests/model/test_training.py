@@ -1,0 +1,168 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import geolabel
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from commands import run
+from geolabel import InputError
+from networks import ON_CPU, build
+from safetensors.torch import load_file
+from tighnari_model import presets, train
+from tighnari_model.nn.model import Network
+from tighnari_model.training import checkpoint
+from tighnari_model.training.loop import Stage, Trainer
+
+
+def assert_same_weights(a, b):
+    torch.testing.assert_close(load_file(a), load_file(b), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["pa", "po"])
+def test_validation_labels_reach_neither_inputs_nor_weights(world, table_store, tmp_path, monkeypatch, kind):
+    surveys = world.pa if kind == "pa" else geolabel.aggregate(world.po)
+    settings = presets.merge(ON_CPU, {"near": {"models": 1}, "geography": {"block_km": 15}})
+    scale, inputs = Network.scale, []
+
+    def spy(self, raw):
+        batch = scale(self, raw)
+        inputs[-1].append([batch.table, batch.neighbors, batch.labels if self.training else None])
+        return batch
+
+    monkeypatch.setattr(Network, "scale", spy)
+    for name in "ab":
+        inputs.append([])
+        train(store=table_store, preset="tiny", config=settings, output=tmp_path / name, **{kind: surveys})
+        folded = pl.read_parquet(tmp_path / name / f"{kind}.parquet")
+        surveys = folded.with_columns(
+            species=pl.when(fold=0).then(pl.lit([-5, 3], pl.List(pl.Int64))).otherwise("species")
+        )
+    torch.testing.assert_close(*inputs, rtol=0, atol=0)
+    assert kind == "po" or inputs[0][0][1].any()
+    a, b = (load_file(next((tmp_path / name).glob("*-0.safetensors"))) for name in "ab")
+    assert (b.pop("species") - a.pop("species") == 1).all()  # the new species only shifts the numbering
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+
+
+def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path):
+    (tmp_path / "c.toml").write_text(
+        '[runtime]\ndevice = "cpu"\ncheckpoint_seconds = 0\n[near]\nmodels = 1\nepochs = 4\n'
+        "[training]\nbatch = 16\naveraging = true\npatience = 3\n"
+    )
+    arguments = ["train", "--store", store, "--preset", "tiny", "--config", tmp_path / "c.toml", "-o"]
+    state = tmp_path / "broken/work/near-0/near-0.checkpoint"
+    for step in (3, 14):
+        process = subprocess.Popen([sys.executable, "-m", "tighnari_model", *map(str, arguments), tmp_path / "broken"])
+        while not state.exists() or checkpoint.load(state)[1]["step"] < step:
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+        process.wait()
+    assert "Resuming near-0 at step" in run("tighnari_model", *arguments, tmp_path / "broken").stderr
+    run("tighnari_model", *arguments, tmp_path / "whole")
+    for name in ("near-0.safetensors", "far-0.safetensors"):
+        assert_same_weights(tmp_path / "broken" / name, tmp_path / "whole" / name)
+    for name in ("metrics.csv", "model.json"):
+        assert (tmp_path / "broken" / name).read_text() == (tmp_path / "whole" / name).read_text()
+
+
+def test_a_finished_model_is_left_alone_and_changes_are_refused_by_name(world, table_store, tmp_path):
+    options = {"store": table_store, "pa": world.pa, "preset": "tiny", "output": tmp_path}
+
+    def files():
+        return {path.name: path.stat().st_mtime_ns for path in tmp_path.glob("[!.]*")}
+
+    train(**options)
+    before = files()
+    assert {Path(name).suffix for name in before} == {".safetensors", ".json", ".parquet", ".csv", ".png"}
+    train(**options, config={"runtime": {"micro_batch": 8}})
+    for name, change in {
+        "seed": {"seed": 1},
+        "near.epochs": {"config": {"near": {"epochs": 3}}},
+        "--pa": {"pa": world.pa.table[1:]},
+    }.items():
+        with pytest.raises(InputError, match=f"different {name}"):
+            train(**options | change)
+    assert files() == before
+
+
+def test_a_loss_that_overflows_stops_with_its_cause(world, table_store, tmp_path):
+    with pytest.raises(InputError, match=r"near-0: the loss was no longer finite.*learning rate"):
+        train(
+            store=table_store,
+            pa=world.pa,
+            preset="tiny",
+            config={"near": {"rate": 1e30}},
+            output=tmp_path / "model",
+        )
+
+
+def one_step(store, hardware=None, micro_batch=0):
+    """The gradients of one step without dropout, and the loss on an odd number of surveys before it."""
+    settings = {"table": {"dropout": 0}, "image": {"augment": False}, "runtime": {"micro_batch": micro_batch}}
+    network, loader = build(store, settings)
+    for module in network.modules():
+        module.drop_prob = 0
+    loader.hardware = hardware or loader.hardware
+    trainer = Trainer(network, loader, Stage("test", np.arange(128), 1, 1e-3), [0])
+    loss = trainer.evaluate(np.arange(33))
+    next(trainer.epoch())
+    return {"loss": torch.tensor(loss)} | {name: weight.grad for name, weight in network.named_parameters()}
+
+
+def torchrun(*arguments):
+    options = [
+        "--nproc-per-node",
+        2,
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    loopback = {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+    }
+    return run("torch.distributed.run", *options, *arguments, env=os.environ | loopback)
+
+
+def test_two_processes_and_accumulation_give_one_processs_gradients(store, tmp_path):
+    torchrun(__file__, store, tmp_path / "gradients.pt")
+    expected = one_step(store)
+    for found in torch.load(tmp_path / "gradients.pt"), one_step(store, micro_batch=24):
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+
+
+def test_the_train_command_runs_under_torchrun(store, tmp_path):
+    (tmp_path / "c.toml").write_text('[runtime]\ndevice = "cpu"\n[near]\nmodels = 1\n[loss]\nmissed_positives = true\n')
+    done = torchrun(
+        "-m",
+        "tighnari_model",
+        "train",
+        "--store",
+        store,
+        "--preset",
+        "tiny",
+        "--config",
+        tmp_path / "c.toml",
+        "-o",
+        tmp_path / "m",
+    )
+    assert done.stdout.count("Wrote") == 1 and "decoder" in (tmp_path / "m/model.json").read_text()
+
+
+if __name__ == "__main__":
+    from tighnari_model.config import Runtime
+    from tighnari_model.hardware import process_group
+
+    with process_group(Runtime("cpu", "float32")) as group:
+        gradients = one_step(sys.argv[1], group, micro_batch=16)
+        if group.rank == 0:
+            torch.save(gradients, sys.argv[2])
