@@ -11,7 +11,7 @@ from geolabel.options import FilePath
 from tighnari_model.config import Config, overlay
 
 PRESETS = ("default", "paper", "tiny")
-SMALL_SURVEYS = 50_000
+FEW_SURVEYS, SMALL_SURVEYS = 10_000, 50_000
 Settings = Mapping[str, Any]
 
 _TINY = {
@@ -37,44 +37,49 @@ _TINY = {
 
 def _default(pa: int, po: int, gpu: bool) -> Settings:
     """One recipe, sized by the numbers of surveys and the device."""
-    small, batch = (pa or po) <= SMALL_SURVEYS, 128 if pa + po <= SMALL_SURVEYS else 512
+    lead, batch = pa or po, 128 if pa + po <= SMALL_SURVEYS else 512
 
     def epochs(surveys: int, steps: int, least: int) -> int:
-        return min(max(steps * batch // max(surveys, 1), least), 60)
+        return min(max(steps * batch // max(surveys, 1), least), 80)
 
-    image = {"backbone": "resnet18.a1_in1k"}
-    if gpu:
-        image = {"backbone": "swin_tiny_patch4_window7_224.ms_in1k"} if small else {}
-    settings: dict[str, dict[str, Any]] = {
-        "image": image | {"rate_scale": 0.1},
-        "table": {
-            "members": 8,
-            "blocks": 2,
-            "dropout": 0.2,
-            "embedding": 8,
-            "directions": 8,
-            "member_losses": True,
-        },
-        "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": pa > 0},
-        "training": {"batch": batch, "averaging": True, "patience": 6},
-        "near": {"epochs": epochs(pa, 1200, 15), "rate": 1e-3, "mixup": 0, "neighbors": False},
-        "far": {
-            "epochs": epochs(pa + po, 1200, 3),
-            "rate": 1e-3,
-            "second_epochs": epochs(pa, 200, 5),
-            "second_rate": 3e-4,
-        },
-        "decoding": {"rule": "blend"},
-    }
-    if small:
-        settings["table"] |= {"width": 256, "summaries": True, "noise": 0.1}
-        settings["near"] |= {"rate": 4e-3}
-        settings["far"] |= {"rate": 4e-3, "second_rate": 1e-3, "models": 5 if pa + po <= SMALL_SURVEYS else 1}
-        settings["decoding"] |= {"trees": 300}
-    if small or not gpu:
-        settings["cubes"] = {"width": 24, "depths": [1, 1], "heads": [2, 4]}
-        settings["fusion"] = {"width": 64, "heads": 2, "blocks": 1}
-    return settings
+    layers: list[Settings] = [
+        {
+            "image": {"rate_scale": 0.1},
+            "table": {
+                "members": 8,
+                "blocks": 2,
+                "dropout": 0.2,
+                "embedding": 16,
+                "directions": 8,
+                "member_losses": True,
+            },
+            "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": True, "cooccurrence": 0.5},
+            "training": {"batch": batch, "averaging": True, "patience": 6},
+            "near": {"epochs": epochs(pa, 1200, 15), "rate": 1e-3, "neighbors": False},
+            "far": {
+                "epochs": epochs(pa + po, 1200, 3),
+                "rate": 1e-3,
+                "second_epochs": epochs(pa, 200, 5),
+                "second_rate": 3e-4,
+            },
+            "decoding": {"rule": "blend"},
+        }
+    ]
+    if lead <= SMALL_SURVEYS:
+        layers.append({
+            "image": {"backbone": "swin_tiny_patch4_window7_224.ms_in1k", "rate_scale": 0.025},
+            "table": {"width": 256, "summaries": True, "noise": 0.1},
+            "training": {"weight_decay": 0.5},
+            "near": {"rate": 4e-3},
+            "far": {"rate": 4e-3, "second_rate": 1e-3, "models": 5 if pa + po <= SMALL_SURVEYS else 1},
+            "decoding": {"trees": 300},
+        })  # fmt: skip
+    if lead <= SMALL_SURVEYS or not gpu:
+        cubes = {"backbone": "swin" if lead > FEW_SURVEYS else "none", "width": 24, "depths": [1, 1], "heads": [2, 4]}
+        layers.append({"cubes": cubes, "fusion": {"width": 64, "heads": 2, "blocks": 1}})
+    if not gpu:
+        layers.append({"image": {"backbone": "resnet18.a1_in1k"}})
+    return merge(*layers)
 
 
 def read_settings(config: FilePath | Settings | None) -> Settings:

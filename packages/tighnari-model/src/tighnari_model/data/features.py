@@ -13,7 +13,7 @@ from geolabel.errors import InputError
 from geolabel.parallel import slices
 
 from tighnari_model.config import Table
-from tighnari_model.data.store import Source, Store
+from tighnari_model.data.store import IMAGE, Source, Store
 from tighnari_model.data.surveys import positions
 
 log = logging.getLogger(__name__)
@@ -112,9 +112,11 @@ class Features:
                 )
         self.arrays = {name: _gather(name, shape, found, sets, store) for name, shape in schema.shapes.items()}
         columns = [np.vstack([_table(schema, found[name], table) for name, table in sets.items()])]
-        for array in self.arrays.values() if schema.summaries else ():
+        for name, array in self.arrays.items() if schema.summaries else ():
             parts = [np.arange(part.start, part.stop) for part in slices(len(array.rows), 512)]
-            summaries = torch.cat([_summarise(array.floats(torch.from_numpy(array.take(rows)))) for rows in parts])
+            summaries = torch.cat(
+                [_summarise(array.floats(torch.from_numpy(array.take(rows))), series=name != IMAGE) for rows in parts]
+            )
             columns.append(np.where(array.present[:, None], summaries.numpy(), np.float32("nan")))
         self.table = np.hstack(columns) if len(columns) > 1 else columns[0]
 
@@ -160,16 +162,19 @@ def _gather(
     return Gathered(shape, sources, *np.hstack(parts))
 
 
-def _summarise(values: torch.Tensor) -> torch.Tensor:
+def _summarise(values: torch.Tensor, *, series: bool) -> torch.Tensor:
     """Statistics of (survey, channel, height, width) that a small model would need many surveys to learn.
 
-    Each channel, and the normalised difference of each pair (as in NDVI), gives its level and spread, and its
-    profile along the shorter axis, which in a time series is the season.
+    Each channel, and the normalised difference of each pair (as in NDVI), gives its level and spread. In a
+    `series` they also give their profile along the shorter axis, usually the season, and channels along the longer.
     """
     pairs = [(values[:, a], values[:, b]) for a, b in combinations(range(min(values.shape[1], 6)), 2)]
     layers = torch.cat([values, *(((a - b) / (a.abs() + b.abs() + 1e-6))[:, None] for a, b in pairs)], dim=1)
     mean = layers.nanmean((2, 3))
     parts = [mean, (layers - mean[..., None, None]).square().nanmean((2, 3)).sqrt()]
-    if min(values.shape[2:]) <= 12:
-        parts.append(layers.nanmedian(3 if values.shape[2] <= values.shape[3] else 2).values.flatten(1))
+    if series:
+        short, long = (2, 3) if values.shape[2] <= values.shape[3] else (3, 2)
+        for profile, most in (layers.nanmedian(long).values, 12), (values.nanmedian(short).values, 24):
+            bins = profile.tensor_split(min(profile.shape[2], most), dim=2)
+            parts += [part.nanmean(2) for part in bins]
     return torch.cat(parts, dim=1)

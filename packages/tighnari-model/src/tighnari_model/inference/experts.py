@@ -38,10 +38,8 @@ def apply(
         else:
             members = torch.stack([calibrate(scores(name, sites), curve) for name, curve in curves.items()])
             mixed = blend(members, _farness(distance_km, config)[:, None].to(members.device), decoder["weights"])
-            if "far" in curves and "near" in curves:
-                # Validation says nothing of places farther than it reached, and only PO has been there.
-                beyond = torch.from_numpy(1 - decoder["reach_km"] / distance_km.clip(decoder["reach_km"]))
-                mixed = mixed.lerp(members[list(curves).index("far")], beyond[:, None].to(mixed))
+            if unseen := decoder.get("po_only"):  # members that learnt from PA alone have no say on these species
+                mixed[:, unseen] = members[list(curves).index("far")][:, unseen]
             probabilities = calibrate(mixed, decoder["final"])
         return probabilities, decode.expected_f1(probabilities, decoder["size_scale"])
     sides, parts = _sides(distance_km, config), []
@@ -93,8 +91,6 @@ def _tune_blend(config: Config, scores: dict[str, Tensor], labels: Tensor, dista
     shares = fit_weights(members, farness, found, weights)
     final = fit_curve(blend(members, farness, shares), found, weights)
     decoder: Decoder = {"curves": curves, "weights": shares, "final": final, "size_scale": 1.0}
-    if "near" in scores:
-        decoder["reach_km"] = max(float(np.quantile(distance_km[:count], 0.95)), config.geography.radius_km)
     probabilities, _ = apply(decoder, config, lambda name, rows: scores[name][rows], distance_km[:count])
     results = {
         scale: decode.f1_of(decode.expected_f1(probabilities, scale), labels).mean() for scale in (1.0, 0.8, 0.6, 1.25)

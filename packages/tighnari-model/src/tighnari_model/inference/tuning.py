@@ -55,6 +55,8 @@ def finish(model: ModelFolder, features: Features, hardware: Hardware) -> expert
     held_out, distance_km = np.concatenate(rows), np.concatenate(distances)
     truth = torch.from_numpy(labels.dense(held_out, species))
     decoder = experts.tune(config, scores, truth, distance_km)
+    if config.decoding.rule == "blend" and "far" in scores:
+        decoder["po_only"] = np.setdiff1d(np.arange(species), labels.columns).tolist()
 
     count = min(map(len, scores.values()))
     table = model.lead.select(PLACE).take(held_out[:count]).replace_schema_metadata()
