@@ -19,17 +19,16 @@ def _anywhere(rng: np.random.Generator, count: int, width: float = 25.0) -> np.n
     return rng.uniform([-5, 40], [-5 + width, 58], (count, 2))
 
 
-def _towns(rng: np.random.Generator, count: int, width: float = 25.0) -> np.ndarray:
-    """Towns of Zipf sizes over a thin background. Larger towns are wider as well as denser."""
-    sizes = 1 / np.arange(1, 20_001)
-    town = rng.choice(len(sizes), count, p=sizes / sizes.sum())
-    spread_km = 0.5 + 6 * sizes[town] ** 0.5
-    points = _anywhere(rng, len(sizes), width)[town] + rng.normal(size=(count, 2)) * spread_km[:, None] / [
-        73,
-        111,
-    ]
-    rural = rng.random(count) < 0.15
-    points[rural] = _anywhere(rng, rural.sum(), width)
+def _towns(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Towns of Zipf sizes over a thin background. Fewer records cover less ground, at the same density."""
+    share = count / (REFERENCE_RECORDS * 3 / 4)
+    sizes = 1 / np.arange(1, max(20_000 * share, 2))
+    sizes /= sizes.sum()
+    town = rng.choice(len(sizes), count, p=sizes)
+    spread_km = 0.25 + (sizes[town] * count / 40_000) ** 0.5
+    points = _anywhere(rng, len(sizes), 25 * share)[town] + rng.normal(size=(count, 2)) * spread_km[:, None] / [73, 111]
+    rural = rng.random(count) < 0.25
+    points[rural] = _anywhere(rng, rural.sum(), 25 * share)
     return points
 
 

@@ -10,8 +10,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
 from numba.cpython.unsafe import numbers
+from numba.extending import intrinsic
 from numpy import ndarray
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ trailing_zeros: Any = numbers.trailing_zeros
 ROW = 1 << 44
 """A place's key is its row times this, plus its column. Columns run once around the Earth."""
 NO_YEAR = -(1 << 15)
+ENTRY = np.dtype([("y", "f8"), ("label", "i4"), ("weight", "i4"), ("year", "i2")])
 ABSORBED, UNDECIDED, PRIMARY = 0, 1, 2
 
 
@@ -46,6 +49,32 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(function, nogil=True, cache=True, error_model="numpy")
     except RuntimeError:  # a read-only installation and no home folder
         return numba.njit(function, nogil=True, error_model="numpy")
+
+
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = context.make_array(array)(context, builder, arguments[0])
+        offset = context.cast(builder, arguments[1], index, numba.intp)
+        offset = builder.mul(offset, builder.extract_value(values.strides, 0))
+        address = builder.gep(builder.bitcast(values.data, cgutils.voidptr_t), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *read_and_keep]
+        )
+
+    return numba.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
+"""`prefetch(array, index)` starts loading that row, at any index. Ids jump around the map, so a loop in their
+order would otherwise spend most of its time waiting for memory."""
+AHEAD = 12
+
+
+@kernel
+def warm_up() -> None:
+    """The first call of any kernel loads Numba's machinery, which this one lets a spare thread do."""
 
 
 @kernel
@@ -102,79 +131,110 @@ def choose(
     A survey is absorbed if an earlier primary covers it, and undecided if only an undecided survey does.
     Surveys are undecided only where a tile has yet to hear of the states beyond its border.
     """
+    last = len(place_of) - 1
     for survey in range(len(place_of)):
+        prefetch(cover, place_of[min(survey + 4 * AHEAD, last)])
+        later = place_of[min(survey + 2 * AHEAD, last)]
+        later *= (cover[later] < PRIMARY) | fixed[min(survey + 2 * AHEAD, last)]
+        prefetch(spans, later)
+        prefetch(y, later)
+        prefetch(half, later)
+        prefetch(painted, later)
+        soon = place_of[min(survey + AHEAD, last)]
+        soon *= (cover[soon] < PRIMARY) | fixed[min(survey + AHEAD, last)]
+        for run in (0, 2):
+            prefetch(y, spans[soon, run, 0])
+            prefetch(cover, spans[soon, run, 0])
         place = place_of[survey]
         if not fixed[survey]:
             state[survey] = PRIMARY - cover[place]
         level = state[survey]
         if level > painted[place]:
             painted[place] = level
+            centre, reach = y[place], half[place]
             for run in range(spans.shape[1]):
                 for other in range(np.uint32(spans[place, run, 0]), np.uint32(spans[place, run, 1])):
-                    inside = (abs(y[other] - y[place]) <= half[place]) & same_time(year[place], year[other], gap)
-                    cover[other] = max(cover[other], level * inside)
+                    inside = abs(y[other] - centre) <= reach
+                    if len(year):
+                        inside &= same_time(year[place], year[other], gap)
+                    cover[other] = max(cover[other], level if inside else np.uint8(0))
 
 
 @kernel
 def gather_entries(
-    order: ndarray, new: ndarray, offsets: ndarray, codes: ndarray, species: int,
-    last_place: ndarray, starts: ndarray, labels: ndarray, weights: ndarray,
-) -> int:  # fmt: skip
-    """List each place's distinct labels, from its surveys in `order`, and return their number.
+    order: ndarray, new: ndarray, offsets: ndarray, codes: ndarray, y: ndarray, year: ndarray, last_place: ndarray,
+    starts: ndarray, entries: ndarray,
+) -> None:  # fmt: skip
+    """List each place's distinct labels, from its surveys in `order`.
 
-    A place's first entry weighs its number of surveys. A place with no label gets the label `species`.
+    A place's first entry weighs its number of surveys. A place with no label gets one past the last species.
     """
     place, size = -1, 0
     for position in range(len(order)):
+        prefetch(offsets, order[min(position + 2 * AHEAD, len(order) - 1)])
+        prefetch(codes, offsets[order[min(position + AHEAD, len(order) - 1)]])
         if new[position]:
             place += 1
             starts[place] = size
-        survey = order[position]
+        survey, before = order[position], size
         for item in range(offsets[survey], offsets[survey + 1]):
             if last_place[codes[item]] != place:
                 last_place[codes[item]] = place
-                labels[size] = codes[item]
+                entries[size]["label"] = codes[item]
                 size += 1
         if size == starts[place]:
-            labels[size] = species
+            entries[size]["label"] = len(last_place)
             size += 1
-        weights[starts[place]] += 1
+        for at in range(before, size):
+            entries[at]["y"], entries[at]["year"] = y[place], year[place]
+        entries[starts[place]]["weight"] += 1
     starts[place + 1] = size
-    return size
 
 
 @kernel
-def count_candidates(places: ndarray, spans: ndarray, starts: ndarray, counts: ndarray) -> None:
-    """For each of `places`, the number of entries in its spans."""
+def locate(places: ndarray, spans: ndarray, starts: ndarray, runs: ndarray, counts: ndarray) -> None:
+    """Turn the spans of `places` into `runs` of entries, and count those entries."""
     for index in range(len(places)):
+        prefetch(spans, places[min(index + 2 * AHEAD, len(places) - 1)])
         for run in range(spans.shape[1]):
-            counts[index] += starts[spans[places[index], run, 1]] - starts[spans[places[index], run, 0]]
+            prefetch(starts, spans[places[min(index + AHEAD, len(places) - 1)], run, 0])
+            low, high = starts[spans[places[index], run, 0]], starts[spans[places[index], run, 1]]
+            runs[index, run, 0], runs[index, run, 1] = low, high
+            counts[index] += high - low
 
 
 @kernel
 def unite(
-    places: ndarray, spans: ndarray, y: ndarray, half: ndarray, year: ndarray, gap: int, starts: ndarray,
-    entry_y: ndarray, entry_year: ndarray, labels: ndarray, weights: ndarray, vocabulary: ndarray,
+    runs: ndarray, y: ndarray, half: ndarray, year: ndarray, gap: int, entries: ndarray, vocabulary: ndarray,
     bits: ndarray, words: ndarray, merged: ndarray, offsets: ndarray, out: ndarray,
 ) -> None:  # fmt: skip
-    """Write the sorted union of the labels in each place's patch to `out`, and its surveys to `merged`.
+    """Write the sorted union of the labels in each patch to `out`, and its number of surveys to `merged`.
 
-    The union is a bit set, with a bit in `words` for each word of `bits` in use. Reading it off in order
-    needs no sort, and the loop over entries has no branch to mispredict.
+    The union is a bit set, so reading it off in order needs no sort, and the loop over entries has no branch to
+    mispredict. `words` marks the words of `bits` that are in use.
     """
     size, six, low = 0, np.uint64(6), np.uint64(63)
-    for index in range(len(places)):
-        place, count = places[index], 0
-        centre, reach, own_year = y[place], half[place], year[place]
-        for run in range(spans.shape[1]):
-            for entry in range(np.uint32(starts[spans[place, run, 0]]), np.uint32(starts[spans[place, run, 1]])):
-                inside = abs(entry_y[entry] - centre) <= reach
-                if len(entry_year):
-                    inside &= same_time(own_year, entry_year[entry], gap)
-                label = np.uint64(labels[entry])
+    for index in range(len(runs)):
+        count, centre, reach, candidates = 0, y[index], half[index], 0
+        for run in range(runs.shape[1]):
+            ahead = runs[min(index + 4, len(runs) - 1), run, 0]
+            prefetch(entries, ahead)
+            prefetch(entries, ahead + 4)
+            candidates += runs[index, run, 1] - runs[index, run, 0]
+        few = candidates < len(bits)  # else looking at every word costs less than marking them
+        for run in range(runs.shape[1]):
+            for at in range(np.uint32(runs[index, run, 0]), np.uint32(runs[index, run, 1])):
+                entry = entries[at]
+                inside = abs(entry["y"] - centre) <= reach
+                if len(year):
+                    inside &= same_time(year[index], entry["year"], gap)
+                label = np.uint64(entry["label"])
                 bits[label >> six] |= np.uint64(inside) << (label & low)
-                words[label >> six >> six] |= np.uint64(inside) << ((label >> six) & low)
-                count += weights[entry] * inside
+                if few:
+                    words[label >> six >> six] |= np.uint64(inside) << ((label >> six) & low)
+                count += entry["weight"] * inside
+        for word in range(0 if few else len(bits)):
+            words[word >> 6] |= np.uint64(bits[word] != 0) << np.uint64(word & 63)
         for group in range(len(words)):
             used, words[group] = words[group], 0
             while used:
@@ -201,23 +261,28 @@ def spread(
     """
     pair, size, six, low = 0, 0, np.uint64(6), np.uint64(63)
     for site in range(len(lengths)):
-        total = 0.0
+        first, total = pair, 0.0
         for _ in range(lengths[site]):
-            other, weight = others[pair], weights[pair]
+            total += weights[pair]
             pair += 1
-            total += weight
-            for item in range(np.uint64(offsets[other]), np.uint64(offsets[other + 1])):
+        limit = floor * total
+        for at in range(first, pair):
+            weight = weights[at]
+            for item in range(np.uint64(offsets[others[at]]), np.uint64(offsets[others[at] + 1])):
                 code = np.uint64(codes[item])
                 sums[code] += weight
-                bits[code >> six] |= np.uint64(1) << (code & low)
+                bits[code >> six] |= np.uint64(sums[code] > limit) << (code & low)
         for word in range(len(bits) if lengths[site] else 0):
             found, bits[word] = bits[word], 0
             while found:
                 label = word * 64 + np.int64(trailing_zeros(found))
                 found &= found - np.uint64(1)
                 out[size], means[size] = label, sums[label] / total
-                size += means[size] > floor
+                size += 1
                 sums[label] = 0.0
+        for at in range(first, pair if floor else first):  # clear the sums that fell short
+            for item in range(np.uint64(offsets[others[at]]), np.uint64(offsets[others[at] + 1])):
+                sums[np.uint64(codes[item])] = 0.0
         ends[site + 1] = size
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from geolabel.errors import InputError
 from geolabel.io.grouping import in_order
 from geolabel.io.reading import Reader
-from geolabel.kernels import PRIMARY
+from geolabel.kernels import PRIMARY, warm_up
 from geolabel.labels import Labels
 from geolabel.options import ReadOptions, Source, Strategy
 from geolabel.parallel import together
@@ -35,12 +35,10 @@ def reserved(labels: Labels, strategy: Strategy, rare: np.ndarray) -> np.ndarray
     return always
 
 
-def merged_rows(
-    table: pl.DataFrame, index: PatchIndex, primaries: np.ndarray, labels: Labels
-) -> Iterator[pl.DataFrame]:
+def merged_rows(table: pl.DataFrame, index: PatchIndex, primaries: np.ndarray) -> Iterator[pl.DataFrame]:
     """Chunks of the result's rows."""
     own = table.select(name for name in OWN_COLUMNS if name in table.columns)
-    for rows, species, merged in index.unions(primaries, labels):
+    for rows, species, merged in index.unions(primaries):
         yield in_order(own[rows].with_columns(species, merged))
 
 
@@ -71,7 +69,7 @@ class InMemory:
 
     def __init__(self, records: Source, options: ReadOptions, patch: Patch, threads: int | None) -> None:
         with Reader(options) as reader:
-            surveys = reader.read(records)
+            surveys, _ = together([lambda: reader.read(records), warm_up], threads)
         self.table, self.summary, self.years = surveys.table, surveys.summary, year_span(surveys.table)
         check_records(self.table.columns, patch)
         steps = [
@@ -83,13 +81,15 @@ class InMemory:
     def choose(self, strategy: Strategy, rare_below: int) -> int:
         always = reserved(self.labels, strategy, self.labels.frequencies() < rare_below)
         state = np.full(len(always), PRIMARY, np.uint8)
-        if not always.all():
-            self.index.choose(state, always)
+        together(
+            [lambda: always.all() or self.index.choose(state, always), lambda: self.index.gather(self.labels)],
+            self.index.threads,
+        )
         self.primaries = np.flatnonzero(state == PRIMARY)
         return len(self.primaries)
 
     def unions(self) -> Iterator[pl.DataFrame]:
-        return merged_rows(self.table, self.index, self.primaries, self.labels)
+        return merged_rows(self.table, self.index, self.primaries)
 
     def members(self) -> Iterator[pl.DataFrame]:
         return member_rows(self.table, self.index, self.primaries)

@@ -48,7 +48,7 @@ class Nearest:
             order = np.lexsort(points.T)
             stack_start = np.maximum.accumulate(np.where(run_starts(*points[order].T), self.rows, 0))
             self.rows = np.sort(order[self.rows - stack_start <= k])
-        self.tree = KDTree(points[self.rows], balanced_tree=False)
+        self.tree = KDTree(points[self.rows], leafsize=32, balanced_tree=False)
 
     def query(self, sites: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
         """Each site's k nearest rows, in no set order. A site's `own` row is left out; -1 fills the gap.

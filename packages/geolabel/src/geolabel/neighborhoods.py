@@ -13,7 +13,7 @@ from geolabel.labels import Labels, list_column, offsets_of
 from geolabel.means import weighted_means
 from geolabel.nearest import distance_weights, own_rows, points_of
 from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.parallel import slices
+from geolabel.parallel import slices, slices_by_load
 from geolabel.surveys import Surveys
 
 _CHUNK_PAIRS = 1 << 20
@@ -96,9 +96,7 @@ class _Neighbors:
         parts = slices(sites.height, 1 << 18)
         pairs = np.concatenate([np.diff(self._runs(points_of(sites[part]))).sum(axis=(1, 2)) for part in parts])
         labels = np.minimum(pairs * (len(self.labels.codes) / len(self.keys)), len(self.labels.vocabulary))
-        work = offsets_of(pairs + labels.astype(np.int64) // 4 + 16)
-        cuts = np.unique(np.searchsorted(work[:-1], np.arange(0, work[-1], _CHUNK_PAIRS))).tolist()
-        return [slice(a, b) for a, b in zip(cuts, [*cuts[1:], sites.height], strict=True) if b > a]
+        return slices_by_load(offsets_of(pairs + labels.astype(np.int64) // 4 + 16), _CHUNK_PAIRS)
 
     def __call__(self, sites: pl.DataFrame) -> list[pl.Series]:
         points = points_of(sites)

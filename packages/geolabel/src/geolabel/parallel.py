@@ -2,9 +2,11 @@
 
 import logging
 import os
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from geolabel.errors import require_range
@@ -23,6 +25,12 @@ def thread_count(threads: int | None) -> int:
 def slices(length: int, size: int) -> list[slice]:
     """Consecutive slices that cover `length` items. There is always at least one."""
     return [slice(start, min(start + size, length)) for start in range(0, max(length, 1), size)]
+
+
+def slices_by_load(ends: Sequence[int] | Any, load: int) -> list[slice]:
+    """Consecutive slices of about `load` each, where item i's load lies between `ends[i]` and `ends[i + 1]`."""
+    cuts = {bisect_left(ends, mark, hi=len(ends) - 1) for mark in range(0, ends[-1], load)}
+    return [slice(*pair) for pair in pairwise(sorted({0, *cuts, len(ends) - 1}))]
 
 
 def report_progress(task: str, done: int, total: int) -> None:

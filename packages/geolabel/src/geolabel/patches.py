@@ -9,7 +9,7 @@ import polars as pl
 from geolabel import earth, kernels
 from geolabel.errors import InputError, require_range
 from geolabel.labels import Labels, list_column, offsets_of, ranges, run_starts
-from geolabel.parallel import imap, slices
+from geolabel.parallel import imap, slices, slices_by_load
 
 EDGE_M = 1e-6
 """The edge is inside, rounding included."""
@@ -142,53 +142,78 @@ class PatchIndex:
     def choose(self, state: np.ndarray, fixed: np.ndarray) -> None:
         """Set the `state` of the surveys that are not `fixed`: see `kernels.choose`."""
         cover, painted = np.zeros((2, len(self.y)), np.uint8)
-        kernels.choose(self.place_of, fixed, state, self.spans, self.y, self.half, self.year, self.gap, cover, painted)
+        years = self.year if self.timed else self.year[:0]
+        kernels.choose(self.place_of, fixed, state, self.spans, self.y, self.half, years, self.gap, cover, painted)
 
-    def _chunks(self, places: np.ndarray, starts: np.ndarray, most: int) -> list[tuple[slice, int]]:
-        """Cut `places` so that each part's output is bounded. Each comes with that bound."""
-        counts = np.zeros(len(places), np.int64)
-        kernels.count_candidates(places, self.spans, starts, counts)
-        room = offsets_of(np.minimum(counts, most))
-        cuts = np.unique(np.searchsorted(room[:-1], np.arange(_CHUNK_LABELS, room[-1], _CHUNK_LABELS))).tolist()
-        return [(slice(a, b), room[b] - room[a]) for a, b in zip([0, *cuts], [*cuts, len(places)], strict=True)]
+    def _chunks(self, places: np.ndarray, starts: np.ndarray, most: int) -> list[tuple[slice, np.ndarray, int]]:
+        """Cut `places` so that each part's output is bounded. Each comes with its runs, and that bound."""
 
-    def unions(self, primaries: np.ndarray, labels: Labels) -> Iterator[tuple[np.ndarray, pl.Series, pl.Series]]:
-        """Yield chunks of `primaries`, each with its `species` and `n_merged` columns."""
-        species = len(labels.vocabulary)
-        starts = np.empty(len(self.y) + 1, np.int32)
-        codes, weights = np.zeros((2, len(labels.codes) + len(self.y)), np.int32)
-        last_place = np.full(species, -1, np.int32)
+        def cut(block: slice) -> list[tuple[slice, np.ndarray, int]]:
+            counts = np.zeros(len(places[block]), np.int64)
+            runs = np.empty((len(counts), *self.spans.shape[1:]), np.int32)
+            kernels.locate(places[block], self.spans, starts, runs, counts)
+            room = offsets_of(np.minimum(counts, most))
+            return [
+                (
+                    slice(block.start + part.start, block.start + part.stop),
+                    runs[part],
+                    room[part.stop] - room[part.start],
+                )
+                for part in slices_by_load(room, _CHUNK_LABELS)
+            ]
+
+        return [
+            chunk for chunks in imap(cut, slices(len(places), 1 << 17), self.threads, "Planning") for chunk in chunks
+        ]
+
+    def gather(self, labels: Labels) -> None:
+        """Lay out the surveys' labels by place, for `unions`."""
+        self.vocabulary, self.starts = labels.vocabulary, np.empty(len(self.y) + 1, np.int32)
+        self.entries = np.zeros(len(labels.codes) + len(self.y), kernels.ENTRY)
+        last_place = np.full(len(self.vocabulary), -1, np.int32)
         kernels.gather_entries(
-            self.order, self.new, labels.offsets, labels.codes, species, last_place, starts, codes, weights
+            self.order, self.new, labels.offsets, labels.codes, self.y, self.year, last_place, self.starts, self.entries
         )
-        entry_y = np.repeat(self.y, np.diff(starts))
-        entry_year = np.repeat(self.year, np.diff(starts)) if self.timed else self.year[:0]
-        integers = labels.vocabulary.dtype == pl.Int64
-        vocabulary = labels.vocabulary.to_numpy(writable=True) if integers else np.arange(species)
+
+    def unions(self, primaries: np.ndarray) -> Iterator[tuple[np.ndarray, pl.Series, pl.Series]]:
+        """Yield chunks of `primaries`, each with its `species` and `n_merged` columns."""
+        species, integers = len(self.vocabulary), self.vocabulary.dtype == pl.Int64
+        keys = self.vocabulary.to_numpy(writable=True) if integers else np.arange(species)
         places = self.place_of[primaries]
 
-        def unite(chunk: tuple[slice, int]) -> tuple[np.ndarray, pl.Series, pl.Series]:
-            part, room = chunk
+        def unite(chunk: tuple[slice, np.ndarray, int]) -> tuple[np.ndarray, pl.Series, pl.Series]:
+            part, runs, room = chunk
+            own, out = places[part], np.empty(room, np.int64)
             bits, words = np.zeros(species // 64 + 1, np.uint64), np.zeros(species // 4096 + 1, np.uint64)
-            merged, offsets = np.empty(len(places[part]), np.int64), np.zeros(len(places[part]) + 1, np.int64)
-            out = np.empty(room, np.int64)
+            merged, offsets = np.empty(len(own), np.int64), np.zeros(len(own) + 1, np.int64)
+            years = self.year[own if self.timed else own[:0]]
             kernels.unite(
-                places[part], self.spans, self.y, self.half, self.year, self.gap, starts, entry_y, entry_year,
-                codes, weights, vocabulary, bits, words, merged, offsets, out,
-            )  # fmt: skip
+                runs,
+                self.y[own],
+                self.half[own],
+                years,
+                self.gap,
+                self.entries,
+                keys,
+                bits,
+                words,
+                merged,
+                offsets,
+                out,
+            )
             out.resize(offsets[-1], refcheck=False)
-            column = list_column("species", offsets, out if integers else labels.vocabulary.gather(out))
+            column = list_column("species", offsets, out if integers else self.vocabulary.gather(out))
             return primaries[part], column, pl.Series("n_merged", merged)
 
-        return imap(unite, self._chunks(places, starts, species), self.threads, "Merging patches")
+        return imap(unite, self._chunks(places, self.starts, species), self.threads, "Merging patches")
 
     def members(self, primaries: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield chunks of the sorted pairs of a primary and a survey in its patch."""
         starts = np.append(np.flatnonzero(self.new), len(self.new)).astype(np.int32)
         places = self.place_of[primaries]
 
-        def pairs(chunk: tuple[slice, int]) -> tuple[np.ndarray, np.ndarray]:
-            low, high = np.moveaxis(starts[self.spans[places[chunk[0]]]], -1, 0)
+        def pairs(chunk: tuple[slice, np.ndarray, int]) -> tuple[np.ndarray, np.ndarray]:
+            low, high = np.moveaxis(chunk[1], -1, 0)
             member = self.order[ranges(low.ravel(), (high - low).ravel())]
             primary = np.repeat(primaries[chunk[0]], (high - low).sum(axis=1))
             own, other = self.place_of[primary], self.place_of[member]

@@ -179,7 +179,8 @@ def _finish(file: Path, states: pl.DataFrame, patch: Patch, key: str, output: Pa
         if key == "primary_id":
             chunks = merging.member_rows(table, index, primaries)
         else:
-            chunks = merging.merged_rows(table, index, primaries, Labels.of(table))
+            index.gather(Labels.of(table))
+            chunks = merging.merged_rows(table, index, primaries)
         for chunk in filter(len, chunks):
             values = chunk["species"].list.len().to_numpy() + 4 if key == "survey_id" else np.full(chunk.height, 2)
             ends = np.cumsum(values, dtype=np.int64)
