@@ -6,7 +6,7 @@ from tighnari_model.simulated import write_download
 
 @pytest.fixture(scope="session")
 def world():
-    return geolabel.simulate(species=20, pa_surveys=200, po_records=300, test_sites=40)
+    return geolabel.simulate(species=40, pa_surveys=200, po_records=300, test_sites=40)
 
 
 @pytest.fixture(scope="session")

@@ -147,7 +147,7 @@ def test_decoding_equals_brute_force(seed):
     scores = torch.rand(6, 7, generator=generator) ** 3
     labels = (torch.rand(6, 7, generator=generator) < scores).float()
     for row, chosen, sized in zip(
-        scores, decode.threshold_top_k(scores, 0.3, 2, 3), decode.expected_f1(scores), strict=True
+        scores, decode.threshold_top_k(scores, 0.3, 2, 3), decode.expected_f1(scores, allow_empty=True), strict=True
     ):
         order = row.argsort(descending=True)
         assert set(chosen.nonzero()[:, 0].tolist()) == set(order[: min(max((row > 0.3).sum(), 2), 3)].tolist())

@@ -1,8 +1,11 @@
 """Everything that the model asks of geolabel. The answers are Parquet files, which the rest reads."""
 
+from __future__ import annotations
+
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import geolabel
 import numpy as np
@@ -23,7 +26,9 @@ from geolabel.surveys import Surveys
 from tighnari_model.config import Config, Geography
 from tighnari_model.data import store as stores
 from tighnari_model.data.surveys import split
-from tighnari_model.model_folder import ModelFolder
+
+if TYPE_CHECKING:  # it imports torch, which `prepare` does not need
+    from tighnari_model.model_folder import ModelFolder
 
 log = logging.getLogger(__name__)
 _LEAST_BLOCKS_PER_FOLD = 6
@@ -93,7 +98,7 @@ class Known:
     po: Surveys | None
 
     @classmethod
-    def of(cls, model: ModelFolder) -> "Known":
+    def of(cls, model: ModelFolder) -> Known:
         pa, po = model.surveys("pa"), model.surveys("vote-po")
         return cls(pa and geolabel.convert(pa), po and geolabel.convert(po))  # type: ignore[arg-type]
 

@@ -17,13 +17,14 @@ _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#222;max-width:64rem;margin:2rem auto;padding:0 1rem}
 h1{font-size:1.7rem}h2{font-size:1.2rem;margin:2.2rem 0 .2rem}p{margin:.2rem 0 .8rem;color:#555}
 table{border-collapse:collapse;font-variant-numeric:tabular-nums}
+th{font-size:.85rem;vertical-align:bottom}td{white-space:nowrap}
 th,td{padding:.3rem .8rem;text-align:right;border-bottom:1px solid #ddd}
-th:first-child,td:first-child{text-align:left;padding-left:0;overflow-wrap:anywhere}
+th:first-child,td:first-child{text-align:left;padding-left:0}
 img{width:31.5rem;max-width:100%;vertical-align:top}pre{white-space:pre-wrap;font-size:.85rem;color:#555}
 """
 
 
-def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 3.6) -> Any:
+def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 4.0) -> Any:
     """Axes in the pages' style. The title is shown as written."""
     axes = Figure(figsize=(5.4, height), layout="constrained").subplots()
     axes.set(xlabel=xlabel, ylabel=ylabel)
@@ -34,9 +35,9 @@ def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 3
 
 
 def legend(axes: Any) -> None:
-    """A legend whose labels are shown as written."""
+    """A legend below the chart, whose labels are shown as written."""
     with matplotlib.rc_context({"text.parse_math": False}):
-        axes.legend(frameon=False, fontsize=9)
+        axes.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
 
 
 def picture(axes: Any, description: str) -> str:

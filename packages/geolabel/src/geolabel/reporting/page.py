@@ -2,6 +2,7 @@
 
 import os
 from html import escape
+from itertools import cycle
 from pathlib import Path
 from typing import Unpack
 
@@ -54,7 +55,13 @@ def report(
         sets = dict(zip(_names(sources), (reader.read(part, need_species=False) for part in sources), strict=True))
     labels = {name: Labels.of(part.table) for name, part in sets.items() if "species" in part.table.columns}
     first, *others = sets.values()
-    notes = [line for part in sets.values() for line in part.summary]
+    # The page is for sharing, so it names files without their folders.
+    notes = [
+        line.replace(str(source), name) if _is_path(source) else line
+        for source, (name, part) in zip(sources, sets.items(), strict=True)
+        for line in part.summary
+    ]
+    colours = dict(zip(sets, cycle(html.COLOURS)))
     for other in others:
         notes += swap_warning(first.table, other.table)
         if "species" in first.table.columns and "species" in other.table.columns:
@@ -67,8 +74,8 @@ def report(
             "All maps cover the same area.",
             *(maps.density(frame, part.coordinates, name) for name, part in sets.items()),
         ),
-        _species(labels) if labels else "",
-        _distances(sets, None if pa is None else first, radius_km),
+        _species(labels, colours) if labels else "",
+        _distances(sets, None if pa is None else first, radius_km, colours),
         html.section("How the files were read", "", f"<pre>{escape(os.linesep.join(notes))}</pre>"),
     ]
     html.write(output, "Survey report", sections)
@@ -101,13 +108,18 @@ def _overview(sets: dict[str, Surveys], labels: dict[str, Labels]) -> str:
 
 
 def _histogram(
-    sets: dict[str, np.ndarray], edges: np.ndarray, xlabel: str, ylabel: str, mark: float | None = None
+    sets: dict[str, np.ndarray],
+    colours: dict[str, str],
+    edges: np.ndarray,
+    xlabel: str,
+    ylabel: str,
+    mark: float | None = None,
 ) -> str:
     axes = html.chart("", xlabel, ylabel)
     for name, values in sets.items():
         shares = np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / max(len(values), 1)
-        line = axes.stairs(shares, edges, label=f" {name}", linewidth=1.8)
-        axes.stairs(shares, edges, fill=True, alpha=0.12, color=line.get_edgecolor())
+        axes.stairs(shares, edges, label=f" {name}", linewidth=1.8, color=colours[name])
+        axes.stairs(shares, edges, fill=True, alpha=0.12, color=colours[name])
     if mark is not None:
         axes.axvline(mark, color="#555555", linestyle=":")
     axes.set_xscale("log")
@@ -117,10 +129,10 @@ def _histogram(
     return html.picture(axes, f"Histogram of {xlabel}")
 
 
-def _species(labels: dict[str, Labels]) -> str:
+def _species(labels: dict[str, Labels], colours: dict[str, str]) -> str:
     def counts(sets: dict[str, np.ndarray], xlabel: str, ylabel: str) -> str:
         most = max(values.max(initial=10) for values in sets.values())
-        return _histogram(sets, 2.0 ** np.arange(np.log2(most) + 1.01) * 0.999, xlabel, ylabel)
+        return _histogram(sets, colours, 2.0 ** np.arange(np.log2(most) + 1.01) * 0.999, xlabel, ylabel)
 
     lengths = {name: np.diff(own.offsets) for name, own in labels.items()}
     return html.section(
@@ -136,13 +148,14 @@ def _species(labels: dict[str, Labels]) -> str:
     )
 
 
-def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float) -> str:
+def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float, colours: dict[str, str]) -> str:
     tables: dict[str, pl.DataFrame] = {}
     for name, part in sets.items():
         if pa is not None and part is not pa:
             step = (len(part) - 1) // _DISTANCE_SAMPLE + 1
             sites = Surveys(part.table.select("survey_id", "lon", "lat").gather_every(step))
-            tables[name if step == 1 else f"{name}, 1 in {step}"] = partition(sites, pa=pa, radius_km=radius_km).table
+            label = name if step == 1 else f"{name}, 1 in {step}"
+            tables[label], colours[label] = partition(sites, pa=pa, radius_km=radius_km).table, colours[name]
         elif pa is None and "partition" in part.table.columns:
             tables[name], radius_km = (
                 part.table,
@@ -160,5 +173,5 @@ def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float) -
             maps.near_and_far(plots, Surveys(table).coordinates, (table["partition"] == "near").to_numpy(), name)
             for name, table in tables.items()
         ),
-        _histogram(km, edges, "km to the nearest PA survey", "share of sites", radius_km),
+        _histogram(km, colours, edges, "km to the nearest PA survey", "share of sites", radius_km),
     )

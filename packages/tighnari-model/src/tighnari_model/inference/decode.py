@@ -53,14 +53,14 @@ def tune_threshold(scores: Tensor, labels: Tensor, low: float, high: float) -> d
     return dict(zip(("threshold", "min_k", "max_k"), max(results, key=results.__getitem__), strict=True))
 
 
-def expected_f1(probabilities: Tensor, size_scale: float = 1.0) -> Tensor:
+def expected_f1(probabilities: Tensor, size_scale: float = 1.0, allow_empty: bool = False) -> Tensor:
     """For each site, the most likely species up to the length with the best expected F1.
 
-    The expected size of the true list is the probabilities' sum times `size_scale`. The empty list scores
-    when the site is empty too.
+    The expected size of the true list is the probabilities' sum times `size_scale`. With `allow_empty`, the
+    empty list competes too, with the chance that the site has no species.
     """
     best, ranking = _ranked(probabilities)
     size = size_scale * probabilities.sum(dim=1, keepdim=True)
     gain = 2 * best.cumsum(dim=1) / (torch.arange(1, best.shape[1] + 1, device=best.device) + size)
-    empty = torch.log1p(-probabilities).sum(dim=1, keepdim=True).exp()
+    empty = torch.log1p(-probabilities).sum(dim=1, keepdim=True).exp() if allow_empty else -torch.ones_like(size)
     return _prefixes(probabilities, ranking, torch.cat([empty, gain], dim=1).argmax(dim=1))

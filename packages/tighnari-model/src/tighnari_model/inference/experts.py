@@ -41,7 +41,7 @@ def apply(
             if unseen := decoder.get("po_only"):  # members that learnt from PA alone have no say on these species
                 mixed[:, unseen] = members[list(curves).index("far")][:, unseen]
             probabilities = calibrate(mixed, decoder["final"])
-        return probabilities, decode.expected_f1(probabilities, decoder["size_scale"])
+        return probabilities, decode.expected_f1(probabilities, decoder["size_scale"], decoder["allow_empty"])
     sides, parts = _sides(distance_km, config), []
     for side, rows in sides.items():
         route = decoder["routes"][side if only is None or len(curves) == 1 else only]
@@ -91,8 +91,10 @@ def _tune_blend(config: Config, scores: dict[str, Tensor], labels: Tensor, dista
     shares = fit_weights(members, farness, found, weights)
     final = fit_curve(blend(members, farness, shares), found, weights)
     decoder: Decoder = {"curves": curves, "weights": shares, "final": final, "size_scale": 1.0}
+    decoder["allow_empty"] = empty = bool((labels.sum(dim=1) == 0).any())
     probabilities, _ = apply(decoder, config, lambda name, rows: scores[name][rows], distance_km[:count])
     results = {
-        scale: decode.f1_of(decode.expected_f1(probabilities, scale), labels).mean() for scale in (1.0, 0.8, 0.6, 1.25)
+        scale: decode.f1_of(decode.expected_f1(probabilities, scale, empty), labels).mean()
+        for scale in (1.0, 0.8, 0.6, 1.25)
     }
     return decoder | {"size_scale": max(results, key=lambda scale: float(results[scale]))}

@@ -1,9 +1,9 @@
 """Any timm backbone, as an encoder of patches into tokens."""
 
 import logging
+import warnings
 from typing import Any
 
-import timm
 import torch
 from geolabel.errors import InputError
 from torch import Tensor, nn
@@ -31,6 +31,8 @@ class Tokens(nn.Module):
 
 def image_encoder(shape: list[int], config: Image, *, download: bool) -> Tokens:
     """The backbone for patches of `shape`, with pretrained weights if they are wanted and to `download`."""
+    import timm  # it takes seconds, which a model of tables alone is spared
+
     if not timm.is_model(config.backbone):
         raise InputError(f"image.backbone {config.backbone!r} is not a model of timm")
     options: dict[str, Any] = {"in_chans": shape[0], "num_classes": 0}
@@ -41,12 +43,13 @@ def image_encoder(shape: list[int], config: Image, *, download: bool) -> Tokens:
         if config.backbone.startswith("swin_") and not (shape[1] % 32 or shape[2] % 32) and shape[1] % 7:
             options["window_size"] = 8  # 7 would pad a 16 by 16 grid to 21 by 21
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-        backbone = timm.create_model(
-            config.backbone, pretrained=config.pretrained and download, **options | config.options
-        )
+        with warnings.catch_warnings(action="ignore"):  # timm's resizing of position tables warns of its own code
+            backbone = timm.create_model(
+                config.backbone, pretrained=config.pretrained and download, **options | config.options
+            )
     except Exception as error:  # the hub's client, timm and the backbones each have errors of their own
         advice = "; to train from scratch, set image.pretrained = false" if config.pretrained and download else ""
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"cannot load image.backbone {config.backbone}: {cause}{advice}") from error
     if config.pretrained and download and shape[0] > 3 and isinstance(known.first_conv, str):
         with torch.no_grad():  # timm repeats the red filters; a further band is more like the mean of all three

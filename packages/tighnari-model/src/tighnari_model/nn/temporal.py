@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import timm
-from timm.models.swin_transformer import SwinTransformer
 from torch import nn
 
 from tighnari_model.config import Cubes
@@ -27,6 +25,9 @@ def patch_and_window(height: int, width: int) -> tuple[Pair, Pair]:
 
 def cube_encoder(shape: list[int], config: Cubes) -> Tokens:
     """A temporal Swin, or a ResNet-18 whose stem keeps the resolution."""
+    import timm
+    from timm.models.swin_transformer import SwinTransformer
+
     channels, height, width = shape
     if config.backbone == "resnet18":
         resnet: Any = timm.create_model("resnet18", num_classes=0)
