@@ -3,6 +3,7 @@
 import gzip
 import io
 import zipfile
+from datetime import datetime
 
 import geolabel
 import geopandas
@@ -96,6 +97,21 @@ def test_frames_workbooks_and_gis_files(tmp_path):
     with pytest.raises(geolabel.InputError, match="--crs"):
         geolabel.convert(tmp_path / "a.shp")
     assert geolabel.convert(tmp_path / "a.shp", crs="EPSG:2056").table["lon"][0] == pytest.approx(8.5)
+
+
+def test_workbooks_keep_their_numbers_and_dates(read, tmp_path):
+    book = openpyxl.Workbook()
+    rows = [[], [None, "Title"], [], [None, "lon", "lat", None, "date", "species"]]
+    for row in [
+        *rows,
+        [None, -123.4052277778, "48,5", None, datetime(2020, 2, 1), 7],
+        [],
+        [None, 8, 47, None, "2021-02-01", "x"],
+    ]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    clean = read("lon,lat,date,species\n-123.4052277778,48.5,2020-02-01,7\n8,47,2021-02-01,x\n")
+    assert geolabel.convert(tmp_path / "a.xlsx").table.rows() == clean.table.rows()
 
 
 def test_gbif_download_with_stray_quotes(read):

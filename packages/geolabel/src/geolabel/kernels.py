@@ -238,11 +238,11 @@ def unite(
         for group in range(len(words)):
             used, words[group] = words[group], 0
             while used:
-                word = group * 64 + np.int64(trailing_zeros(used))
+                full = group * 64 + np.int64(trailing_zeros(used))
                 used &= used - np.uint64(1)
-                found, bits[word] = bits[word], 0
+                found, bits[full] = bits[full], 0
                 while found:
-                    code = word * 64 + np.int64(trailing_zeros(found))
+                    code = full * 64 + np.int64(trailing_zeros(found))
                     found &= found - np.uint64(1)
                     if code < len(vocabulary):
                         out[size] = vocabulary[code]

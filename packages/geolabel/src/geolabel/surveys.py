@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from geolabel.errors import InputError
 from geolabel.io import writers
 from geolabel.labels import Labels, flatten
 from geolabel.options import FilePath
@@ -39,13 +41,15 @@ class Surveys:
         provenance: dict[str, Any] | None = None,
         summary: Sequence[str] = (),
     ) -> None:
-        self._table = table
+        self._table, self._written = table, _stamp(table)
         self.provenance = provenance or {}
         self.summary = list(summary)
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """The rows. A result that was streamed to Parquet is loaded on first use."""
+        """The rows. A large result that was streamed to Parquet is loaded on first use."""
+        if _stamp(self._table) != self._written:
+            raise InputError(f"{self._table}: it has changed since this result was written to it")
         return pl.read_parquet(self._table, glob=False) if isinstance(self._table, Path) else self._table
 
     @cached_property
@@ -82,6 +86,10 @@ class Surveys:
         return "\n".join([*self.summary, repr(self.table)])
 
 
+def _stamp(table: pl.DataFrame | Path) -> tuple[int, int] | None:
+    return (table.stat().st_ino, table.stat().st_mtime_ns) if isinstance(table, Path) and table.exists() else None
+
+
 def digest(chunks: Iterable[pl.DataFrame]) -> str:
     """A fingerprint of a survey table that does not depend on how it is cut into chunks."""
     hashes: dict[str, Any] = {}
@@ -110,10 +118,13 @@ def deliver(
     output: FilePath | None,
     shapes: writers.Shapes | None = None,
 ) -> Surveys:
-    """Turn consecutive chunks into a result. For a Parquet `output`, only one chunk is held at a time."""
+    """Turn consecutive chunks into a result. For a Parquet `output`, only a few chunks are held at a time."""
     if output is not None and Path(output).suffix.lower() == ".parquet":
-        writers.write(chunks, output, origin)
-        return Surveys(Path(output).resolve(), origin, summary)
+        first, second = next(chunks := iter(chunks)), next(chunks, None)
+        if second is not None:
+            writers.write(chain([first, second], chunks), output, origin)
+            return Surveys(Path(output).resolve(), origin, summary)
+        chunks = [first]
     table = pl.concat(chunks)
     if output is not None:
         writers.write([table], output, origin, shapes)

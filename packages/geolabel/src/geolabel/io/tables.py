@@ -1,6 +1,7 @@
 """Any file or frame, as named columns that are parsed on request."""
 
 import json
+import logging
 import os
 import tempfile
 import zipfile
@@ -164,24 +165,36 @@ def _workbook(path: Path, sheet: str | None, options: ReadOptions) -> Table:
 
     if zipfile.is_zipfile(path):
         archives.check_zip(path)
-    tables = {}
-    try:
+    headers = {}
+    with _workbook_errors():
         book = fastexcel.read_excel(path)
-        for name in [sheet] if sheet in book.sheet_names else book.sheet_names:
-            cells = book.load_sheet(str(name), header_row=None, dtypes="string").to_polars()
-            rows = [[(cell or "").strip() for cell in row] for row in cells.head(delimited.HEADER_WITHIN_ROWS).rows()]
-            score, row = delimited.find_header(rows, lambda cells: header_score(cells, options))
-            if rows:
-                tables[name] = (min(score, 2), rows[row], cells.slice(row + 1))
-    except fastexcel.FastExcelError as error:
-        raise OSError(str(error)) from error
-    if not tables:
+        for name in [sheet] if sheet and sheet in book.sheet_names else book.sheet_names:
+            top = book.load_sheet(
+                name, header_row=None, skip_rows=0, n_rows=delimited.HEADER_WITHIN_ROWS, dtypes="string"
+            )
+            if rows := [[(cell or "").strip() for cell in row] for row in top.to_polars().rows()]:
+                score, row = delimited.find_header(rows, lambda cells: header_score(cells, options))
+                headers[name] = (min(score, 2), row, rows[row])
+    if not headers:
         raise InputError("the workbook is empty")
-    best = [name for name in tables if tables[name][0] == max(score for score, *_ in tables.values())]
+    best = [name for name in headers if headers[name][0] == max(score for score, *_ in headers.values())]
     if len(best) > 1:
         raise InputError(f"name the sheet to read with --layer: {listing(best)}")
-    _, header, cells = tables[best[0]]
+    _, row, header = headers[best[0]]
+    with _workbook_errors():  # typed this time, as numbers read as text are rounded
+        cells = book.load_sheet(best[0], header_row=row, schema_sample_rows=None).to_polars()
     return Table(header, lambda names: pl.DataFrame([cells[:, header.index(name)].alias(name) for name in names]))
+
+
+@contextmanager
+def _workbook_errors() -> Iterator[None]:
+    from fastexcel import FastExcelError
+
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
+    try:
+        yield
+    except FastExcelError as error:
+        raise OSError(str(error)) from error
 
 
 def _frame(frame: Any) -> Table:
