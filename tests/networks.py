@@ -38,7 +38,9 @@ def build(store, settings=None, preset="tiny", sets=None):
         resident=True,
     )
     torch.manual_seed(0)
-    return Network.for_training(config, features, labels, np.arange(len(features)), neighbors=True, po=True), loader
+    return Network.for_training(
+        config, features, labels, np.arange(len(features)), neighbors=True, effort=effort
+    ), loader
 
 
 def untrained(network, loader, rows):

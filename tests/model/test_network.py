@@ -80,11 +80,7 @@ def test_cross_entropy_has_torchs_gradient():
 
 def test_effort_raises_the_chance_of_a_record_up_to_that_of_presence():
     chances = Detection(1)(torch.zeros(4, 1, 1), torch.tensor([0.0, 1, 10, 1e6])).sigmoid().flatten().tolist()
-    assert (
-        chances[0] == 0.5
-        and chances[1] == pytest.approx(0.5 / (1 + math.exp(1.5)))
-        and chances[1] < chances[2] < chances[3] <= 0.5
-    )
+    assert chances[0] == 0.5 and chances[1] == pytest.approx(0.25) and chances[1] < chances[2] < chances[3] <= 0.5
 
 
 @pytest.mark.parametrize("shape", [[4, 4, 10], [1, 1, 37], [3, 5, 7], [2, 1, 1], [2, 24, 3]])

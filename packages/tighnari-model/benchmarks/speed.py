@@ -181,7 +181,7 @@ def training(folder, features, labels, options):
     hardware = Hardware.choose(config.runtime)
 
     def network():
-        return Network.for_training(config, features, labels, rows, neighbors=False, po=False)
+        return Network.for_training(config, features, labels, rows, neighbors=False, effort=None)
 
     files = Files(folder, features.table, labels)
     theirs = {

@@ -29,10 +29,11 @@ class Head(nn.Module):
         self.register_buffer("affinity", torch.zeros(species, count))
 
     @torch.no_grad()
-    def fit(self, labels: Sparse, rows: np.ndarray, species: np.ndarray, vocabulary: int) -> None:
-        """Start from each species' frequency in `rows`, and find its associates there."""
+    def fit(self, labels: Sparse, rows: np.ndarray, species: np.ndarray, surveys: float) -> None:
+        """Start from each species' frequency in `rows`, which are worth so many full `surveys`, and find associates."""
+        vocabulary = int(labels.columns.max()) + 1
         counts = np.bincount(labels.entries(rows)[1], minlength=vocabulary)[species]
-        self.linear.bias.copy_(torch.logit(torch.from_numpy((counts + 0.5) / (len(rows) + 1))))
+        self.linear.bias.copy_(torch.logit(torch.from_numpy((counts + 0.5) / (surveys + 1)).clamp(max=0.9)))
         if self.strength:
             together, sample = torch.zeros(len(species), len(species)), rows[:: len(rows) // _FIT_ROWS + 1]
             for part in np.array_split(sample, len(sample) // 2048 + 1):

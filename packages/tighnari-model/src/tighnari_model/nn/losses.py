@@ -46,8 +46,27 @@ class Detection(nn.Module):
 
     def __init__(self, species: int) -> None:
         super().__init__()
-        self.shared, self.slope = nn.Parameter(torch.tensor(-1.5)), nn.Parameter(torch.tensor(1.0))
+        self.shared, self.slope = nn.Parameter(torch.tensor(0.0)), nn.Parameter(torch.tensor(1.0))
         self.own = nn.Parameter(torch.zeros(species))
+
+    @torch.no_grad()
+    def fit(self, lengths: Tensor, effort: Tensor) -> float:
+        """Start where the chance of a record explains why PO lists are short. Return the chances' sum.
+
+        A full list is as long as a PA survey's or, without any, a little longer than the most visited patches'.
+        """
+        po = effort > 0
+        visits = effort[po].log()
+        full = (
+            lengths[~po].mean()
+            if not po.all()
+            else 1.25 * lengths[po][visits >= visits.kthvalue(len(visits) * 19 // 20 + 1)[0]].mean()
+        )
+        options = torch.linspace(-8, 3, 45)
+        means = torch.stack([(visits + option).sigmoid().mean() for option in options])
+        best = (means * full - lengths[po].mean()).abs().argmin()
+        self.shared.copy_(options[best])
+        return float(means[best] * po.sum() + (~po).sum())
 
     def forward(self, logits: Tensor, effort: Tensor) -> Tensor:
         """`logits` is (batch, members, species). An `effort` of 0 marks a PA survey, which misses nothing."""

@@ -87,7 +87,7 @@ class Network(nn.Module):
         rows: np.ndarray,
         *,
         neighbors: bool,
-        po: bool,
+        effort: np.ndarray | None,
         download: bool = True,
     ) -> "Network":
         """A new network whose shape, scaling and priors depend on the training `rows` alone."""
@@ -96,14 +96,20 @@ class Network(nn.Module):
             raise InputError("a fold's training surveys hold no species")
         arrays = [name for name, array in features.arrays.items() if array.present[rows].any()]
         arrays = [name for name in arrays if (config.image if name == IMAGE else config.cubes).backbone != "none"]
-        gaps, detection = TableScaler.find_gaps(features, rows), po and config.loss.missed_positives
+        gaps = TableScaler.find_gaps(features, rows)
+        detection = config.loss.missed_positives and effort is not None and bool(effort[rows].any())
         sizes = Sizes(features.table.shape[1], gaps, len(species), arrays, neighbors, detection)
         network = cls(config, features.schema, sizes, download=download)
         network.species.copy_(torch.from_numpy(species))
         network.table_scaler.fit(features, rows)
         for name, scaler in zip(arrays, network.scalers, strict=True):
             scaler.fit(features.arrays[name], rows)  # type: ignore[operator]
-        network.head.fit(labels, rows, species, int(labels.columns.max()) + 1)
+        surveys = float(len(rows))
+        if network.detection is not None and effort is not None:
+            surveys = network.detection.fit(
+                torch.tensor(np.diff(labels.offsets)[rows]).float(), torch.tensor(effort[rows])
+            )
+        network.head.fit(labels, rows, species, surveys)
         return network
 
     def scale(self, batch: Batch) -> Batch:

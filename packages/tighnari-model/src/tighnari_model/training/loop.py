@@ -28,6 +28,7 @@ from tighnari_model.training import checkpoint
 
 log = logging.getLogger(__name__)
 _SYNC_STEPS = 50
+_LEAST_PATIENCE_STEPS = 100
 _COMPILE_FROM_STEPS = 5000
 _TEACHER_POSITIVE, _TEACHER_NEGATIVE = 0.4, 0.05
 
@@ -222,7 +223,8 @@ class Trainer:
 
     def _finished(self) -> bool:
         losses, patience = [row["validation_loss"] for row in self.history], self.config.training.patience
-        return self.step >= self.steps or bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
+        stale = len(losses) - 1 - int(np.argmin(losses)) if patience and losses else 0
+        return self.step >= self.steps or (stale >= patience and stale * self.per_epoch >= _LEAST_PATIENCE_STEPS)
 
     def _save(self, path: Path, loss_sum: float) -> None:
         if self.hardware.rank == 0:

@@ -82,7 +82,7 @@ def _train_network(model: ModelFolder, loader: Loader, expert: str, fold: int) -
             rows = np.unique(np.concatenate([stage.rows for stage in stages]))
             network = Network.for_training(
                 model.config, loader.features, loader.lists["labels"], rows, neighbors="neighbors" in loader.lists,
-                po=expert == "far" and not teaching, download=not path.exists(),
+                effort=None if teaching else loader.effort, download=not path.exists(),
             )  # fmt: skip
         if teaching and number == 1:
             stage = replace(stage, teacher=Network.load(results[0], model.config, model.schema).to(hardware.device))
