@@ -75,11 +75,17 @@ def test_a_finished_model_is_left_alone_and_changes_are_refused_by_name(world, t
     options = {"store": table_store, "pa": world.pa, "preset": "tiny", "output": tmp_path}
 
     def files():
-        return {path.name: path.stat().st_mtime_ns for path in tmp_path.glob("[!.]*")}
+        return {path.name: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
 
     train(**options)
     before = files()
-    assert {Path(name).suffix for name in before} == {".safetensors", ".json", ".parquet", ".csv", ".png"}
+    assert {Path(name).suffix for name in before if name[0] != "."} == {
+        ".safetensors",
+        ".json",
+        ".parquet",
+        ".csv",
+        ".png",
+    }
     train(**options, config={"runtime": {"micro_batch": 8}})
     for name, change in {
         "seed": {"seed": 1},

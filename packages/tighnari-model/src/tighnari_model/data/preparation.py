@@ -20,7 +20,7 @@ from tighnari_model import geography
 from tighnari_model.data import glc as geolifeclef
 from tighnari_model.data import packing, sources
 from tighnari_model.data.store import IMAGE, PLACE, SETS
-from tighnari_model.folders import claim, write_manifest, write_text
+from tighnari_model.folders import claim, read_manifest, write_manifest, write_text
 
 log = logging.getLogger(__name__)
 
@@ -163,14 +163,22 @@ def _write(
             "folder": home.relative_to(folder).as_posix(), "kind": "array" if layout else "table", "name": source.name,
             "set": source.set, "digest": state["digest"], "nodata": state["nodata"],
         })  # fmt: skip
+    manifest = {
+        "patch_crs": patch_crs,
+        "sources": entries,
+        "surveys": {name: part.digest for name, part in sets.items()},
+    }
+    before = read_manifest(folder, "store")["surveys"] if (folder / "store.json").exists() else {}
     for name in SETS:
-        (folder / f"{name}.parquet").unlink(missing_ok=True)
-        if name in sets:
+        if name not in sets:
+            (folder / f"{name}.parquet").unlink(missing_ok=True)
+        elif before.get(name) != sets[name].digest or not (folder / f"{name}.parquet").exists():
             sets[name].write(folder / f"{name}.parquet")
-    (folder / "problems.csv").unlink(missing_ok=True)
     if problems:
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows([("set", "file", "problem"), *problems])
         write_text(folder / "problems.csv", text.getvalue())
-    write_manifest(folder, "store", {"patch_crs": patch_crs, "sources": entries})
+    else:
+        (folder / "problems.csv").unlink(missing_ok=True)
+    write_manifest(folder, "store", manifest)
     for stale in set((folder / "sources").iterdir()) - set(homes):
         shutil.rmtree(stale)

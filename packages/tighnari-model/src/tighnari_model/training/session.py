@@ -68,7 +68,8 @@ def train(
             given = {name: geography.read(source) for name, source in inputs.items() if source is not None}
             if not {"pa", "po"} & set(given):
                 raise InputError("give surveys to train on, with --pa, --po or both")
-            stack.enter_context(claim(folder, "model", keep="*.safetensors"))
+            if not ((folder / "model.json").exists() and "decoder" in read_manifest(folder, "model")):
+                stack.enter_context(claim(folder, "model", keep="*.safetensors"))
             _begin(folder, opened, given, preset, settings, seed, hardware)
         hardware.wait()
         model = ModelFolder(folder, read_manifest(folder, "model"), runtime)
