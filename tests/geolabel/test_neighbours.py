@@ -57,17 +57,17 @@ def test_distances_are_geodesic(km, error_m):
     assert np.abs(earth.distance_km(earth.cartesian(lon, lat), earth.cartesian(*far)) - km).max() < error_m / 1000
 
 
-@given(references.tables(40000, centres=references.CENTRES[:4]), st.integers(0, 9))
-def test_folds_hold_whole_blocks_and_exact_buffers(tables, seed):
+@given(references.tables(18000, centres=references.CENTRES[:4]), st.integers(0, 9), st.sampled_from([3, 12]))
+def test_folds_hold_whole_blocks_and_exact_buffers(tables, seed, buffer_km):
     if len(set(blocks.block_of(tables[0], 10))) < 3:
         with pytest.raises(geolabel.InputError, match="too few"):
             geolabel.folds(tables[0], folds=3)
         return
-    table = geolabel.folds(tables[0], folds=3, buffer_km=12, seed=seed).table
+    table = geolabel.folds(tables[0], folds=3, buffer_km=buffer_km, seed=seed).table
     assert set(table["fold"]) == {0, 1, 2}
     assert len(set(zip(blocks.block_of(table, 10), table["fold"], strict=True))) == len(set(blocks.block_of(table, 10)))
     for row, ranked in zip(table.rows(named=True), expectations(table, table), strict=True):
-        assert row["buffer_of"] == sorted({other["fold"] for km, other in ranked if km <= 12} - {row["fold"]})
+        assert row["buffer_of"] == sorted({other["fold"] for km, other in ranked if km <= buffer_km} - {row["fold"]})
 
 
 def test_score_compares_mixed_types_as_text_and_needs_every_prediction():

@@ -77,8 +77,6 @@ def deal(
     table: pl.DataFrame, folds: int, block_km: float, buffer_km: float, seed: int, threads: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each survey's fold, and a mask (survey, fold) of the other folds in whose buffer it lies."""
-    from scipy.spatial import KDTree
-
     require_range("folds", folds, 2, 100)
     require_range("block_km", block_km, 0.001)
     require_range("buffer_km", buffer_km, 0)
@@ -95,16 +93,35 @@ def deal(
     for index, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         load, fold_of[index] = loads[0]
         heapq.heapreplace(loads, (load + size, loads[0][1]))
-    by_block = np.argsort(block)  # queries are faster in spatial order
-    places = table.select("lon", "lat")[by_block].with_columns(row=by_block).unique(["lon", "lat"], maintain_order=True)
-    points, fold = points_of(places), fold_of[block[places["row"].to_numpy()]]
+    fold, buffered = fold_of[block], np.zeros((len(block), folds), bool)
+    rim = np.flatnonzero(_near_an_edge(table, block_km, buffer_km))
+    rim = rim[np.argsort(block[rim])]  # queries are faster in spatial order
+    buffered[rim] = _buffers(table.select("lon", "lat")[rim].with_columns(fold=fold[rim]), folds, buffer_km, threads)
+    return fold, buffered
+
+
+def _near_an_edge(table: pl.DataFrame, block_km: float, buffer_km: float) -> np.ndarray:
+    """A mask that holds every survey within the buffer of another block."""
+    lon, lat = table["lon"].to_numpy(), table["lat"].to_numpy()
+    north = 1.02 * buffer_km / _KM_PER_DEGREE + 1e-9
+    east = north / np.cos(np.radians(np.minimum(np.abs(lat) + north, 90)))
+    low, high = (
+        block_of(pl.DataFrame({"lon": lon + way * east, "lat": lat + way * north}), block_km) for way in (-1, 1)
+    )
+    return (low != high) | (east > 10)
+
+
+def _buffers(table: pl.DataFrame, folds: int, buffer_km: float, threads: int | None) -> np.ndarray:
+    from scipy.spatial import KDTree
+
+    places = table.unique(maintain_order=True)  # a stack would make one huge leaf
+    points, fold = points_of(places), places["fold"].to_numpy()
     buffered = np.zeros((len(points), folds), bool)
-    for held_out in range(folds):
+    for held_out in np.unique(fold):
         inside, rest = points[fold == held_out], np.flatnonzero(fold != held_out)
         chord, found = KDTree(inside, balanced_tree=False).query(
             points[rest], distance_upper_bound=buffer_km * 1000 + 1, workers=thread_count(threads)
         )
         rest, found = rest[np.isfinite(chord)], found[np.isfinite(chord)]
         buffered[rest, held_out] = earth.distance_km(points[rest], inside[found]) <= buffer_km
-    place = table.select("lon", "lat").join(places.with_row_index(), ["lon", "lat"], maintain_order="left")["index"]
-    return fold_of[block], buffered[place.to_numpy()]
+    return buffered[table.join(places.with_row_index(), table.columns, maintain_order="left")["index"].to_numpy()]

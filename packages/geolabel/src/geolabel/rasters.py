@@ -143,25 +143,26 @@ def _read(path: Path, table: pl.DataFrame, out: np.ndarray, threads: int | None)
     size = out.shape[-1]
     corners = pixels[inside].astype(np.int64) - size // 2
     first, last = np.maximum(corners, 0) // window, np.minimum(corners + size - 1, shape - 1) // window
-    touched = []  # a row for each site and window that meet
+    across, touched = -(-shape[1] // window[1]), []  # each window and site that meet, packed into one number
     for step in np.ndindex(*(last - first).max(axis=0, initial=0) + 1):
-        meets = np.flatnonzero((first + step <= last).all(axis=1))
-        touched.append(np.column_stack([first[meets] + step, meets]))
-    pairs = np.concatenate(touched)
-    pairs = pairs[np.argsort(pairs[:, 0] << 32 | pairs[:, 1])]
-    groups = np.split(pairs, np.flatnonzero(run_starts(pairs[:, 0], pairs[:, 1])))[1:]
+        meets = np.flatnonzero((first[:, 0] + step[0] <= last[:, 0]) & (first[:, 1] + step[1] <= last[:, 1]))
+        touched.append(((first[meets, 0] + step[0]) * across + first[meets, 1] + step[1]) << 32 | meets)
+    pairs = np.sort(np.concatenate(touched))
+    groups = np.split(pairs, np.flatnonzero(run_starts(pairs >> 32)))[1:]
 
     def read(part: slice) -> None:
         with _open(path) as raster:
             for group in groups[part]:
-                start, sites = group[0, :2] * window, group[:, 2]
+                start, sites = np.array(divmod(group[0] >> 32, across)) * window, group & (2**32 - 1)
                 stop = np.minimum(start + window, shape)
                 block = raster.read(window=tuple(zip(start.tolist(), stop.tolist(), strict=True)), masked=True)
                 if size == 1:
                     rows, columns = (corners[sites] - start).T
-                    out[inside[sites], :, 0, 0] = (block[:, rows, columns] * scales + offsets).filled(np.nan).T
+                    out[inside[sites], :, 0, 0] = (
+                        block[:, rows, columns].astype(float).filled(np.nan) * scales + offsets
+                    ).T
                     continue
-                data = (block * scales[..., None] + offsets[..., None]).filled(np.nan).astype(out.dtype)
+                data = (block.astype(float).filled(np.nan) * scales[..., None] + offsets[..., None]).astype(out.dtype)
                 for site, corner in zip(inside[sites], corners[sites], strict=True):
                     low, high = np.maximum(corner, start), np.minimum(corner + size, stop)
                     out[site, :, *map(slice, low - corner, high - corner)] = data[

@@ -106,7 +106,8 @@ def _epithets_alone(species: pl.Series) -> bool:
 def _separator(cells: pl.Series, layout: Layout, ids: pl.Series | None) -> str | None:
     if not cells.str.contains_any([" ", "|", ";", ","]).any():
         return None
-    one_row_each = ids is not None and ids.drop_nulls().is_unique().all()
+    cells = cells.unique()
+    one_row_each = ids is not None and ids.drop_nulls().n_unique() == ids.count()
     own = layout.own or key(cells.name) in ("predictions", "specieslist", "speciesids")
     return lists.find_separator(values.text(cells), one_row_each=one_row_each, own_layout=own)
 

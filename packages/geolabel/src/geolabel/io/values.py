@@ -107,13 +107,21 @@ def keys(cells: pl.Series) -> pl.Series:
     cells = cells.cast(pl.String)
     if (integers := _integers(cells)) is not None:
         return integers
+    distinct = cells.drop_nulls().unique().sort()
+    cleaned = _typed_keys(distinct)
+    return (
+        cells if cleaned.equals(distinct, check_dtypes=True) else cells.replace_strict(distinct, cleaned, default=None)
+    )
+
+
+def _typed_keys(cells: pl.Series) -> pl.Series:
     cells = text(cells)
     if cells.str.contains_any(["\u00a0", "\n", "\t", "  "]).any():  # as pasted from a page or wrapped in a cell
         cells = cells.str.replace_all(r"\s+", " ")
     present = blank(cells, is_missing(cells))
     if (integers := _integers(present)) is not None:
         return integers
-    distinct = present.drop_nulls().unique()
+    distinct = present.drop_nulls()
     # Spreadsheets write 1E+05 and R writes 1e+05 for a round integer. Beyond that, digits have been lost.
     if distinct.str.contains(r"^(?:0|-?[1-9]\d*)(?:[.,]0+)?$|^[1-9]e\+\d\d$").all():
         expanded = present.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
