@@ -91,11 +91,9 @@ def simulate(folder, count):
         Store(folder, sources),
         {"pa": pa.table(ids | {"lon": rng.random(count), "lat": rng.random(count)})},
     )
-    labels = Sparse(
-        np.arange(count + 1) * 17,
-        (np.arange(count * 17) % SPECIES).astype(np.int32),
-        np.ones(count * 17, np.float32),
-    )
+    each = max(17, -(-SPECIES // count))  # every species must occur, or the network would be smaller
+    columns = (np.arange(count * each) % SPECIES).astype(np.int32)
+    labels = Sparse(np.arange(count + 1) * each, columns, np.ones(len(columns), np.float32))
     return Features(store, sets, Schema.infer(store, sets, presets.resolve("paper", {}).table)), labels
 
 

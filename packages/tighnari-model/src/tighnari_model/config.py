@@ -21,7 +21,7 @@ class Image:
     backbone: str = "swin_base_patch4_window7_224.ms_in22k_ft_in1k"
     pretrained: bool = True
     options: dict[str, Any] = field(default_factory=dict)
-    rate_scale: float = 1.0
+    max_rate: float = 1e-4
     augment: bool = True
 
 
@@ -77,7 +77,7 @@ class Training:
 class Near:
     models: int = bounded(5, 1)
     epochs: int = bounded(10, 1)
-    rate: float = 1e-4
+    rate: float = 1e-3
     mixup: float = 0.4
     neighbors: bool = True
     vote_k: int = bounded(5, 1)

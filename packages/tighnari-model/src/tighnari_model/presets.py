@@ -44,7 +44,6 @@ def _default(pa: int, po: int, gpu: bool) -> Settings:
 
     layers: list[Settings] = [
         {
-            "image": {"rate_scale": 0.1},
             "table": {
                 "members": 8,
                 "blocks": 2,
@@ -55,7 +54,7 @@ def _default(pa: int, po: int, gpu: bool) -> Settings:
             },
             "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": True, "cooccurrence": 0.5},
             "training": {"batch": batch, "averaging": True, "patience": 6},
-            "near": {"epochs": epochs(pa, 1200, 15), "rate": 1e-3, "neighbors": False},
+            "near": {"epochs": epochs(pa, 1200, 15), "neighbors": False},
             "far": {
                 "epochs": epochs(pa + po, 1200, 3),
                 "rate": 1e-3,
@@ -67,7 +66,7 @@ def _default(pa: int, po: int, gpu: bool) -> Settings:
     ]
     if lead <= SMALL_SURVEYS:
         layers.append({
-            "image": {"backbone": "swin_tiny_patch4_window7_224.ms_in1k", "rate_scale": 0.025},
+            "image": {"backbone": "swin_tiny_patch4_window7_224.ms_in1k"},
             "table": {"width": 256, "summaries": True, "noise": 0.1},
             "training": {"weight_decay": 0.5},
             "near": {"rate": 4e-3},

@@ -166,9 +166,11 @@ def _connect(scheduler: str, threads: int | None, stack: ExitStack) -> Any:
             env={"POLARS_MAX_THREADS": "1"},
         )
         stack.enter_context(address)
-    with naming(f"scheduler {scheduler}", OSError, ValueError):
+    try:
         client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
         client.wait_for_workers(1, timeout=120)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot use the scheduler {scheduler}: {error}") from error
     return client
 
 

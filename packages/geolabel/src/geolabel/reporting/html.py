@@ -20,13 +20,13 @@ table{border-collapse:collapse;font-variant-numeric:tabular-nums}
 th{font-size:.85rem;vertical-align:bottom}td{white-space:nowrap}
 th,td{padding:.3rem .8rem;text-align:right;border-bottom:1px solid #ddd}
 th:first-child,td:first-child{text-align:left;padding-left:0}
-img{width:31.5rem;max-width:100%;vertical-align:top}pre{white-space:pre-wrap;font-size:.85rem;color:#555}
+img{width:31.5rem;max-width:100%;vertical-align:top;margin-bottom:.6rem}pre{white-space:pre-wrap;font-size:.85rem;color:#555}
 """
 
 
 def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 4.0) -> Any:
     """Axes in the pages' style. The title is shown as written."""
-    axes = Figure(figsize=(5.4, height), layout="constrained").subplots()
+    axes = Figure(figsize=(5.4, height), layout="compressed").subplots()
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     axes.set_prop_cycle(color=COLOURS)

@@ -84,12 +84,10 @@ class Trainer:
         groups: dict[tuple[float, float], list[Tensor]] = {}
         backbone = f"encoders.{arrays.index(IMAGE)}." if IMAGE in arrays and self.config.image.pretrained else "\0"
         for name, weight in self.network.named_parameters():
-            scale = self.config.image.rate_scale if name.startswith(backbone) else 1.0
+            rate = min(self.stage.rate, self.config.image.max_rate if name.startswith(backbone) else math.inf)
             decay = self.config.training.weight_decay * (weight.ndim > 1)
-            groups.setdefault((scale, decay), []).append(weight)
-        return [
-            {"params": weights, "scale": scale, "weight_decay": decay} for (scale, decay), weights in groups.items()
-        ]
+            groups.setdefault((rate, decay), []).append(weight)
+        return [{"params": weights, "peak": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
 
     def fit(self, validation: np.ndarray, path: Path, on_epoch: Callable[[list[dict[str, Any]]], None]) -> None:
         """Train from the checkpoint at `path`, if there is one, to the stage's end."""
@@ -156,11 +154,9 @@ class Trainer:
 
     def _update(self) -> None:
         warm_up = max(self.steps // 20, 1)
-        rate = (
-            self.stage.rate * min((self.step + 1) / warm_up, 1) * (1 + math.cos(math.pi * self.step / self.steps)) / 2
-        )
+        share = min((self.step + 1) / warm_up, 1) * (1 + math.cos(math.pi * self.step / self.steps)) / 2
         for group in self.optimiser.param_groups:
-            group["lr"] = rate * group["scale"]
+            group["lr"] = share * group["peak"]
         self.optimiser.step()
         self.step += 1
         if self.average:  # over about the last tenth of the steps so far
