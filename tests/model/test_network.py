@@ -12,7 +12,7 @@ from tighnari_model import presets
 from tighnari_model.config import Cubes, Fusion, Image, Loss
 from tighnari_model.nn.fusion import CrossAttention
 from tighnari_model.nn.image import image_encoder
-from tighnari_model.nn.losses import Detection, asymmetric_loss
+from tighnari_model.nn.losses import Detection, asymmetric_loss, best_constant
 from tighnari_model.nn.temporal import cube_encoder
 from tighnari_model.training.loop import Stage, Trainer
 
@@ -69,6 +69,13 @@ def test_the_loss_is_ridniks(logit, label, config):
     assert asymmetric_loss(torch.tensor([logit]), torch.tensor([label]), config).item() == pytest.approx(
         expected, rel=1e-3, abs=1e-5
     )
+
+
+def test_the_output_starts_at_the_losss_best_constant():
+    frequencies = torch.tensor([0.001, 0.05, 0.6])
+    start = best_constant(frequencies, Loss())
+    here, *beside = (asymmetric_loss(start + step, frequencies, Loss()) for step in (0, -0.2, 0.2))
+    assert all((here < other).all() for other in beside) and (start > frequencies.logit()).all()
 
 
 def test_cross_entropy_has_torchs_gradient():

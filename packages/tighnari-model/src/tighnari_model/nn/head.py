@@ -5,7 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tighnari_model.config import Loss
 from tighnari_model.data.surveys import Sparse
+from tighnari_model.nn.losses import best_constant
 
 _ASSOCIATES = 8
 _FIT_ROWS = 20_000
@@ -14,17 +16,17 @@ _FIT_ROWS = 20_000
 class Head(nn.Module):
     """(..., width) -> (..., species)
 
-    With a `cooccurrence` strength, each species' weights are joined by that much of the mean weights of the
+    With a `loss.cooccurrence` strength, each species' weights are joined by that much of the mean weights of the
     species that it most often grows with, so that a rare species starts from what its associates have learnt.
     """
 
     associates: Tensor
     affinity: Tensor
 
-    def __init__(self, width: int, species: int, cooccurrence: float) -> None:
+    def __init__(self, width: int, species: int, loss: Loss) -> None:
         super().__init__()
-        self.linear, self.strength = nn.Linear(width, species), cooccurrence
-        count = min(_ASSOCIATES, species) if cooccurrence else 0
+        self.linear, self.loss, self.strength = nn.Linear(width, species), loss, loss.cooccurrence
+        count = min(_ASSOCIATES, species) if self.strength else 0
         self.register_buffer("associates", torch.zeros(species, count, dtype=torch.long))
         self.register_buffer("affinity", torch.zeros(species, count))
 
@@ -33,7 +35,8 @@ class Head(nn.Module):
         """Start from each species' frequency in `rows`, which are worth so many full `surveys`, and find associates."""
         vocabulary = int(labels.columns.max()) + 1
         counts = np.bincount(labels.entries(rows)[1], minlength=vocabulary)[species]
-        self.linear.bias.copy_(torch.logit(torch.from_numpy((counts + 0.5) / (surveys + 1)).clamp(max=0.9)))
+        frequencies = torch.from_numpy((counts + 0.5) / (surveys + 1)).clamp(max=0.9)
+        self.linear.bias.copy_(best_constant(frequencies, self.loss))
         if self.strength:
             together, sample = torch.zeros(len(species), len(species)), rows[:: len(rows) // _FIT_ROWS + 1]
             for part in np.array_split(sample, len(sample) // 2048 + 1):

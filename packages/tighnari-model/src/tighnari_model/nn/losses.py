@@ -23,10 +23,22 @@ class _CrossEntropy(torch.autograd.Function):
         return gradient * context.saved_tensors[0], None
 
 
+def _is_cross_entropy(config: Loss) -> bool:
+    return not (config.gamma_positive or config.gamma_negative or config.margin)
+
+
+def best_constant(frequencies: Tensor, config: Loss) -> Tensor:
+    """The logit of least loss for each frequency. A network that starts elsewhere wastes itself getting there."""
+    if _is_cross_entropy(config):
+        return frequencies.logit()
+    options = torch.linspace(-12, 6, 361)
+    return options[asymmetric_loss(options.expand(len(frequencies), -1), frequencies[:, None], config).argmin(dim=1)]
+
+
 def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
     """Ridnik et al.'s loss for each logit, in float32. The labels weigh its two terms, so they may be soft."""
     logits, labels = logits.float(), labels.expand_as(logits)
-    if not (config.gamma_positive or config.gamma_negative or config.margin):
+    if _is_cross_entropy(config):
         return _CrossEntropy.apply(logits, labels)
     p = logits.sigmoid()
     positive = -functional.logsigmoid(logits)

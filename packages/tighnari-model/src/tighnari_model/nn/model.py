@@ -75,7 +75,7 @@ class Network(nn.Module):
         hidden = widths["table"] if self.table is not None else config.table.width
         pooled = [_modality(name) for name in sizes.arrays] + ["table"] * sizes.neighbors
         self.joins = nn.ModuleList(_join(widths[name], hidden, config.table.dropout) for name in pooled)
-        self.head = Head(hidden, sizes.species, config.loss.cooccurrence)
+        self.head = Head(hidden, sizes.species, config.loss)
         self.detection = Detection(sizes.species) if sizes.detection else None
 
     @classmethod
