@@ -38,8 +38,8 @@ def report_progress(task: str, done: int, total: int) -> None:
     log.debug("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
 
 
-def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, task: str) -> Iterator[B]:
-    """Like `map`, on threads. At most one result per thread waits for the consumer."""
+def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, task: str | None) -> Iterator[B]:
+    """Like `map`, on threads. At most one result per thread waits for the consumer. A `task` shows progress."""
     workers = thread_count(threads)
     with ThreadPoolExecutor(workers) as pool:
         ahead = workers if workers > 1 else 0  # with one thread, the consumer's work does not overlap either
@@ -48,7 +48,8 @@ def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, ta
             if done + ahead < len(items):
                 pending.append(pool.submit(function, items[done + ahead]))
             yield pending.popleft().result()
-            report_progress(task, done + 1, len(items))
+            if task is not None:
+                report_progress(task, done + 1, len(items))
 
 
 def together(steps: Sequence[Callable[[], Any]], threads: int | None) -> list[Any]:

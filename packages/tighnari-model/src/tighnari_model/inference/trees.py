@@ -78,7 +78,7 @@ class Forest:
             _descend(x[part], self.roots, self.splits, self.thresholds, leaves)
             return (_indicator(leaves, len(self.splits)) @ self.members @ self.labels).toarray() / len(self.roots)
 
-        return np.vstack(list(imap(one, slices(len(x), 512), None, "Trees")))
+        return np.vstack(list(imap(one, slices(len(x), 512), threads=None, task=None)))
 
     def save(self, path: Path) -> None:
         arrays = {"roots": self.roots, "splits": self.splits, "thresholds": self.thresholds}
