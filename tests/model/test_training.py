@@ -45,7 +45,9 @@ def test_validation_labels_reach_neither_inputs_nor_weights(world, table_store, 
     torch.testing.assert_close(*inputs, rtol=0, atol=0)
     assert kind == "po" or inputs[0][0][1].any()
     a, b = (load_file(next((tmp_path / name).glob("*-0.safetensors"))) for name in "ab")
-    assert (b.pop("species") - a.pop("species") == 1).all()  # the new species only shifts the numbering
+    vocabularies = [pl.read_parquet(tmp_path / name / "species.parquet")["species"] for name in "ab"]
+    assert -5 in vocabularies[1]  # so the same species have other numbers
+    assert vocabularies[0][a.pop("species").numpy()].equals(vocabularies[1][b.pop("species").numpy()])
     torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
