@@ -10,7 +10,7 @@ from geolabel.errors import InputError, require_range
 from geolabel.files import whole
 from geolabel.labels import Labels, list_column
 from geolabel.options import FilePath
-from geolabel.parallel import report_progress, slices
+from geolabel.parallel import imap, slices
 from geolabel.surveys import Surveys, provenance
 
 FIELDS_KM = {"temperature": 400, "rainfall": 250, "soil": 40, "canopy": 4, "greenness": 6}
@@ -101,16 +101,19 @@ def simulate(
 
     def observe(points: np.ndarray, first_id: int, *, one_each: bool = False) -> Surveys:
         (lon, lat), lists = points.round(6).T.copy(), []
-        for part in (parts := slices(len(lon), max((1 << 22) // species, 1))):
+
+        def chances(part: slice) -> np.ndarray:
             chance = world.probability(lon[part], lat[part])
+            return np.cumsum(chance * showiness + 1e-12, axis=1) if one_each else chance
+
+        # Only this loop draws, so the threads do not affect the result.
+        for odds in imap(chances, slices(len(lon), (1 << 17) // species), None, "Simulating"):
             if one_each:
-                odds = np.cumsum(chance * showiness + 1e-12, axis=1)
                 found = (odds < rng.random((len(odds), 1)) * odds[:, -1:]).sum(axis=1)
                 lists.append(list_column("species", np.arange(len(found) + 1), found))
             else:
-                present = rng.random(chance.shape) < chance
+                present = rng.random(odds.shape) < odds
                 lists.append(Labels.from_mask(present, pl.Series(np.arange(species))).column())
-            report_progress("Simulating", len(lists), len(parts))
         table = {
             "survey_id": first_id + np.arange(len(lon)),
             "lon": lon,
@@ -129,7 +132,9 @@ def simulate(
     po = observe(rng.permutation(records), 1 + pa_surveys, one_each=True)
     test = observe(sites, 1 + pa_surveys + po_records)
     places = pl.concat(part.table.select("survey_id", "lon", "lat") for part in (pa, po, test))
-    fields = world.environment(places["lon"].to_numpy(), places["lat"].to_numpy()).round(4)
+    points = places.select("lon", "lat").to_numpy()
+    parts = imap(lambda part: world.environment(*points[part].T), slices(len(points), 1 << 13), None, "Sampling fields")
+    fields = np.vstack(list(parts)).round(4)
     features = places.select("survey_id").hstack(pl.DataFrame(fields, list(FIELDS_KM), orient="row"))
     if output is not None:
         with whole(output) as folder:
