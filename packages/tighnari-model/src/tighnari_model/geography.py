@@ -201,7 +201,8 @@ def check_places(store: stores.Store, sets: dict[str, pl.DataFrame], trained: Mo
             for name in digests
         ]
     for name, table in sets.items():
-        for source, rows in used_sources(store, name, table):
+        used = used_sources(store, name, table)
+        for source, rows in used:
             mine = table.filter(rows)
             if "lon" in source.index.column_names:
                 clashes = _clashes(mine, pl.DataFrame(source.index.select(stores.PLACE)))
@@ -217,8 +218,8 @@ def check_places(store: stores.Store, sets: dict[str, pl.DataFrame], trained: Mo
                             f"{store.folder}: id {clashes[0]} is at one place in set {name} and another in set "
                             f"{other}, but {source.name} serves both. Give each its own, as in --features {name}=FILE"
                         )
-        if any(source.set is None for source, _ in used_sources(store, name, table)):
-            others.append((name, table, [source.digest for source, _ in used_sources(store, name, table)]))
+        if any(source.set is None for source, _ in used):
+            others.append((name, table, [source.digest for source, _ in used]))
 
 
 def used_sources(store: stores.Store, name: str, table: pl.DataFrame) -> list[tuple[stores.Source, np.ndarray]]:
