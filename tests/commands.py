@@ -6,11 +6,7 @@ import sys
 
 def run(package, *arguments, status=0, **options):
     done = subprocess.run(
-        [sys.executable, "-m", package, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        check=False,
-        **options,
+        [sys.executable, "-m", package, *map(str, arguments)], capture_output=True, text=True, check=False, **options
     )
     assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done

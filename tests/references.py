@@ -10,15 +10,7 @@ from pyproj import Geod, Transformer
 
 GEOD = Geod(ellps="WGS84")
 EARTH_CENTRED = Transformer.from_crs(4326, 4978, always_xy=True)
-CENTRES = [
-    (8.0, 47.0),
-    (180.0, -17.0),
-    (25.0, 70.0),
-    (180.0, 70.0),
-    (0.0, 89.999),
-    (-70.0, -89.99),
-    (0.0, 0.5),
-]
+CENTRES = [(8.0, 47.0), (180.0, -17.0), (25.0, 70.0), (180.0, 70.0), (0.0, 89.999), (-70.0, -89.99), (0.0, 0.5)]
 
 
 def scatter(rng, count, centre, spread_m, *, lattice=False, text=False):

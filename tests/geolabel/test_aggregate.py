@@ -54,12 +54,7 @@ def test_an_aggregate_is_refused(tmp_path):
 
 def test_uncertain_surveys_are_left_out_before_and_after_convert():
     table = pl.DataFrame(
-        {
-            "lon": [8.0, 8.0001, 8.0002],
-            "lat": 47.0,
-            "species": [1, 2, 3],
-            "positional_accuracy": [320, 321, None],
-        }
+        {"lon": [8.0, 8.0001, 8.0002], "lat": 47.0, "species": [1, 2, 3], "positional_accuracy": [320, 321, None]}
     )
     for source in table, geolabel.convert(table):
         result = geolabel.aggregate(source, strategy="strict")

@@ -37,10 +37,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def assert_same(function, cluster, folder, **options):
-    alone, spread = (
-        function(folder, **options),
-        function(folder, scheduler=cluster.scheduler_address, **options),
-    )
+    alone, spread = (function(folder, **options), function(folder, scheduler=cluster.scheduler_address, **options))
     assert spread.table.equals(alone.table)
     assert (spread.provenance, spread.summary) == (alone.provenance, alone.summary)
 

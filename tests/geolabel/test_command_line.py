@@ -24,11 +24,7 @@ def test_from_simulation_to_score(tmp_path):
     scores = json.loads(geo("score votes.csv --truth .world/test_truth.csv --pa .world/pa.csv --json"))
     assert scores["f1_near"] > scores["f1"] > scores["f1_far"]
     origin = json.loads(pl.read_parquet_metadata(tmp_path / "partition.parquet")["geolabel"])
-    assert (origin["format_version"], origin["command"], origin["parameters"]) == (
-        1,
-        "partition",
-        {"radius_km": 10},
-    )
+    assert (origin["format_version"], origin["command"], origin["parameters"]) == (1, "partition", {"radius_km": 10})
     assert origin["inputs"]["pa"] == geolabel.convert(tmp_path / ".world/pa.csv").digest
 
 

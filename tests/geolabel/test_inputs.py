@@ -306,10 +306,7 @@ def test_refusals_name_the_file_and_cause(read, tmp_path, name):
 
 def test_limits(read, monkeypatch):
     monkeypatch.setattr(archives, "ANY_RATIO_BYTES", 1000)
-    for name, content in {
-        "a.zip": zipped(a_csv="0" * 10**7),
-        "a.csv.gz": gzip.compress(b"0" * 10**7),
-    }.items():
+    for name, content in {"a.zip": zipped(a_csv="0" * 10**7), "a.csv.gz": gzip.compress(b"0" * 10**7)}.items():
         with pytest.raises(geolabel.InputError, match="500 times"):
             read(content, name)
     monkeypatch.setattr(tables, "_BYTES_PER_ROW", 10**14)

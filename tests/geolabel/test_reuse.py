@@ -32,11 +32,7 @@ def test_the_estimator_is_the_vote_and_tunes_in_a_grid_search(world, dense):
     y = y.toarray() if dense else y
     grid = {"k": [5, 15], "min_share": [0.3, 0.99]}
     search = GridSearchCV(
-        geolabel.VoteClassifier(),
-        grid,
-        cv=geolabel.BlockKFold(3),
-        scoring=geolabel.f1_scorer,
-        error_score="raise",
+        geolabel.VoteClassifier(), grid, cv=geolabel.BlockKFold(3), scoring=geolabel.f1_scorer, error_score="raise"
     )
     assert search.fit(world.pa.coordinates, y).best_params_["min_share"] == 0.3
     predicted = search.predict(world.test.to_geopandas().to_crs(3035))
@@ -77,9 +73,7 @@ def test_sample_equals_rasterio_and_reads_each_block_once(tmp_path, monkeypatch,
     )
     with rasterio.open(tmp_path / "r.tif") as raster:
         padded = np.pad(
-            raster.read(masked=True).astype(float).filled(np.nan),
-            [(0, 0), (50, 50), (50, 50)],
-            constant_values=np.nan,
+            raster.read(masked=True).astype(float).filled(np.nan), [(0, 0), (50, 50), (50, 50)], constant_values=np.nan
         )
     side, inside = size or 1, (rows >= 0) & (rows < 50) & (columns >= 0) & (columns < 70)
     expected = np.stack(

@@ -51,10 +51,7 @@ def test_a_survey_with_only_its_table_trains_in_a_mixed_batch(store):
 @pytest.mark.parametrize("kind", ["serial", "parallel"])
 def test_only_serial_attention_sees_the_latest_state(kind):
     block = CrossAttention([4, 6, 8], Fusion(kind, width=8, heads=2))
-    tokens, masks = (
-        [torch.randn(2, 3, width) for width in (4, 6, 8)],
-        [torch.ones(2, 3, dtype=torch.bool)] * 3,
-    )
+    tokens, masks = ([torch.randn(2, 3, width) for width in (4, 6, 8)], [torch.ones(2, 3, dtype=torch.bool)] * 3)
     block(tokens, masks)[2].sum().backward()
     assert (block.query[0].weight.grad is not None) == (kind == "serial")
 
@@ -128,8 +125,7 @@ def test_bad_settings_are_named(settings, message):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
-    ("precision", "compiled", "tolerance"),
-    [("bfloat16", "off", 0.1), ("float32", "on", 0.01), ("bfloat16", "on", 0.1)],
+    ("precision", "compiled", "tolerance"), [("bfloat16", "off", 0.1), ("float32", "on", 0.01), ("bfloat16", "on", 0.1)]
 )
 def test_fast_paths_on_cuda_are_close_to_float32_eager(store, precision, compiled, tolerance):
     network, loader = build(store, {"runtime": {"device": "cuda", "compile": compiled}})

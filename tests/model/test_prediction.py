@@ -68,11 +68,7 @@ def test_each_site_gets_its_experts_list_and_its_vote(world, table_store, routed
 
 def test_the_blend_is_calibrated_and_does_not_depend_on_chunks(world, table_store, blended, tmp_path, monkeypatch):
     predict(
-        blended,
-        store=table_store,
-        sites=world.test,
-        probabilities=tmp_path / "a.parquet",
-        output=tmp_path / "a.csv",
+        blended, store=table_store, sites=world.test, probabilities=tmp_path / "a.parquet", output=tmp_path / "a.csv"
     )
     monkeypatch.setattr(prediction, "_SITES_AT_ONCE", 17)
     monkeypatch.setattr(prediction, "_CELLS_AT_ONCE", 100)

@@ -60,11 +60,7 @@ def test_corrupt_and_missing_files_are_named_and_masked(download, tmp_path, capl
     cube.write_bytes(cube.read_bytes()[:2000] + b"flip" + cube.read_bytes()[2004:])
     next(folder.glob("**/4.tiff")).unlink()
     features, _ = features_of(prepare(glc=folder, output=tmp_path / "store"), {"pa": None})
-    assert [np.flatnonzero(~array.present).tolist() for array in features.arrays.values()] == [
-        [1, 3],
-        [],
-        [2],
-    ]
+    assert [np.flatnonzero(~array.present).tolist() for array in features.arrays.values()] == [[1, 3], [], [2]]
     assert "1 unreadable and 1 missing" in caplog.text and str(patch) in caplog.text
     assert pl.read_csv(tmp_path / "store/problems.csv")["file"].to_list() == [
         str(patch),
@@ -165,16 +161,12 @@ def test_a_full_disk_and_a_strangers_folder_are_refused(world, tmp_path, monkeyp
 def test_no_survey_gets_anothers_features(world, table_store, tmp_path):
     reused = world.po.table.with_columns(pl.col("survey_id") - 200)
     located = prepare(
-        features=world.pa.table.select("survey_id", "lon", pl.col("lat") + 1, a=1.0),
-        output=tmp_path / "located",
+        features=world.pa.table.select("survey_id", "lon", pl.col("lat") + 1, a=1.0), output=tmp_path / "located"
     )
     for message, options in {
         "one place in set po and another in set pa": {"store": table_store, "pa": world.pa, "po": reused},
         "survey 1 at another place": {"store": located, "pa": world.pa},
-        "nothing for 200 surveys": {
-            "store": table_store,
-            "pa": world.pa.table.with_columns(-pl.col("survey_id")),
-        },
+        "nothing for 200 surveys": {"store": table_store, "pa": world.pa.table.with_columns(-pl.col("survey_id"))},
     }.items():
         with pytest.raises(InputError, match=message):
             train(**options, preset="tiny", output=tmp_path / "model")

@@ -101,13 +101,7 @@ def test_a_finished_model_is_left_alone_and_changes_are_refused_by_name(world, t
 
 def test_a_loss_that_overflows_stops_with_its_cause(world, table_store, tmp_path):
     with pytest.raises(InputError, match=r"near-0: the loss was no longer finite.*learning rate"):
-        train(
-            store=table_store,
-            pa=world.pa,
-            preset="tiny",
-            config={"near": {"rate": 1e30}},
-            output=tmp_path / "model",
-        )
+        train(store=table_store, pa=world.pa, preset="tiny", config={"near": {"rate": 1e30}}, output=tmp_path / "model")
 
 
 def one_step(store, hardware=None, micro_batch=0):

@@ -24,11 +24,7 @@ def _surveys(path):
     table = records.drop_duplicates("survey_id").sort_values("survey_id").drop(columns="species").reset_index(drop=True)
     columns, vocabulary = pd.factorize(records["species"], sort=True)
     rows = np.searchsorted(table["survey_id"], records["survey_id"])
-    return (
-        table,
-        sparse.csr_array((np.ones(len(rows), bool), (rows, columns))).astype(float),
-        vocabulary.to_numpy(),
-    )
+    return (table, sparse.csr_array((np.ones(len(rows), bool), (rows, columns))).astype(float), vocabulary.to_numpy())
 
 
 def _write(table, output, matrix=None, vocabulary=None, values=None):
@@ -114,9 +110,7 @@ def _cartesian(table):
     lam, phi = np.radians(table["lon"].to_numpy()), np.radians(table["lat"].to_numpy())
     normal = A / np.sqrt(1 - E2 * np.sin(phi) ** 2)
     return np.c_[
-        normal * np.cos(phi) * np.cos(lam),
-        normal * np.cos(phi) * np.sin(lam),
-        normal * (1 - E2) * np.sin(phi),
+        normal * np.cos(phi) * np.cos(lam), normal * np.cos(phi) * np.sin(lam), normal * (1 - E2) * np.sin(phi)
     ]
 
 
@@ -147,9 +141,7 @@ def partition(index, sites, pa, output):
     )
     _write(
         sites.assign(
-            nearest_id=nearest["survey_id"].to_numpy(),
-            distance_km=km,
-            partition=np.where(km <= 10, "near", "far"),
+            nearest_id=nearest["survey_id"].to_numpy(), distance_km=km, partition=np.where(km <= 10, "near", "far")
         ),
         output,
     )

@@ -148,11 +148,7 @@ def scale():
     growth = f"{large.seconds / small.seconds:.1f}× the time, {large.gigabytes / small.gigabytes:.1f}× the memory"
     row("`balanced`, 50,000,000 records, towns", large, f"5,000,000: {small}", growth)
     with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        memory_limit="4GB",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
+        n_workers=2, threads_per_worker=1, memory_limit="4GB", host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         timing = measure(
             *GEOLABEL, "aggregate", records, "--scheduler", cluster.scheduler_address, "-o", THEIRS, repeats=1

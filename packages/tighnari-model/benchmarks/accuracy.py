@@ -116,11 +116,7 @@ def records():
                         chances = {}
                         for member in (None, "far") if title == "`default`" else (None,):
                             tighnari_model.predict(
-                                model,
-                                store=store,
-                                sites=sites,
-                                member=member,
-                                probabilities=FOLDER / "p.parquet",
+                                model, store=store, sites=sites, member=member, probabilities=FOLDER / "p.parquet"
                             )
                             chances[title + ", its network alone" * bool(member)] = pl.read_parquet(
                                 FOLDER / "p.parquet"

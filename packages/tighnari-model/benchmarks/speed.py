@@ -87,10 +87,7 @@ def simulate(folder, count):
         if name in arrays:
             np.save(home / "values.npy", arrays[name])
         sources.append(Source(home, "array" if name in arrays else "table", name, None, ""))
-    store, sets = (
-        Store(folder, sources),
-        {"pa": pa.table(ids | {"lon": rng.random(count), "lat": rng.random(count)})},
-    )
+    store, sets = (Store(folder, sources), {"pa": pa.table(ids | {"lon": rng.random(count), "lat": rng.random(count)})})
     each = max(17, -(-SPECIES // count))  # every species must occur, or the network would be smaller
     columns = (np.arange(count * each) % SPECIES).astype(np.int32)
     labels = Sparse(np.arange(count + 1) * each, columns, np.ones(len(columns), np.float32))
@@ -147,8 +144,7 @@ def plain_packing(folder, count):
     with Pool(thread_count(None)) as pool:
         for first in range(0, count, 2048):
             for row, arrays in enumerate(
-                pool.starmap(read_files, [(folder, row) for row in range(first, min(first + 2048, count))]),
-                first,
+                pool.starmap(read_files, [(folder, row) for row in range(first, min(first + 2048, count))]), first
             ):
                 for output, array in zip(outputs, arrays, strict=True):
                     output[row] = array
@@ -183,11 +179,7 @@ def training(folder, features, labels, options):
 
     files = Files(folder, features.table, labels)
     theirs = {
-        name: rate(
-            baseline(network(), files, options.batch, replace(hardware, bfloat16=half)),
-            options.batch,
-            hardware,
-        )
+        name: rate(baseline(network(), files, options.batch, replace(hardware, bfloat16=half)), options.batch, hardware)
         for name, half in {"baseline": False, "baseline with bf16": True}.items()
     }
     loader = Loader(features, hardware, SPECIES, {"labels": labels})  # not resident: the full store would not be
@@ -195,10 +187,7 @@ def training(folder, features, labels, options):
     ours = rate(trainer.epoch(), options.batch, hardware)
     where = torch.cuda.get_device_name() if hardware.cuda else f"{torch.get_num_threads()} cores"
     for name, other in theirs.items():
-        print(
-            f"| training on {where} | {ours:,.1f} /s | {name}: {other:,.1f} /s | {ours / other:.1f}× |",
-            flush=True,
-        )
+        print(f"| training on {where} | {ours:,.1f} /s | {name}: {other:,.1f} /s | {ours / other:.1f}× |", flush=True)
     sites, loader = rows[: 8192 if hardware.cuda else 256], Loader(features, hardware, SPECIES, {})
     predictions = (expert_scores([trainer.network.eval()], loader, sites) for _ in range(100))
     print(f"| prediction by one network on {where} | {rate(predictions, len(sites), hardware):,.0f} /s | | |")

@@ -57,10 +57,7 @@ def folds(
     table = in_order(known.table.with_columns(buffer_of, fold=fold))
     parameters = {"folds": folds, "block_km": float(block_km), "buffer_km": float(buffer_km), "seed": seed}
     sizes = ", ".join(f"{size:,}" for size in np.bincount(fold))
-    summary = [
-        *known.summary,
-        f"{folds} folds of {sizes} surveys; {buffered.any(axis=1).sum():,} lie in a buffer",
-    ]
+    summary = [*known.summary, f"{folds} folds of {sizes} surveys; {buffered.any(axis=1).sum():,} lie in a buffer"]
     return deliver([table], provenance("folds", parameters | given(options), surveys=known.digest), summary, output)
 
 

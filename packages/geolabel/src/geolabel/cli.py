@@ -78,8 +78,7 @@ def convert(file: Files, output: Output = Path("surveys.parquet")) -> None:
 def aggregate(
     records: Files,
     strategy: Annotated[
-        Strategy,
-        Option(help="An absorbed survey gets its own patch: always, if it has a rare species, or never."),
+        Strategy, Option(help="An absorbed survey gets its own patch: always, if it has a rare species, or never.")
     ] = "balanced",
     patch_size_m: Annotated[float, Option(help="The side of the square.")] = 640,
     rare_below: Annotated[int, Option(help="A species is rare if fewer surveys hold it.")] = 100,
@@ -130,8 +129,7 @@ def neighbors(
     radius_km: Annotated[float, Option(help="How far to look.")] = 10,
     same_year: Annotated[bool, Option("--same-year", help="Count only surveys of the site's year.")] = False,
     leave_out_block_km: Annotated[
-        float | None,
-        Option(help="Ignore surveys in the site's own block of this size, for training features."),
+        float | None, Option(help="Ignore surveys in the site's own block of this size, for training features.")
     ] = None,
     threads: Threads = None,
     output: Output = Path("neighbors.parquet"),

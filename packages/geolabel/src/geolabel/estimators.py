@@ -71,8 +71,7 @@ class VoteClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self.sparse_output_ = np.arange(matrix.shape[1]), sparse.issparse(y)
         self.ballot_ = Ballot(self.k, self.min_share, self.weighted)
         self.ballot_.fit(
-            points,
-            Labels(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), pl.Series(self.classes_)),
+            points, Labels(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), pl.Series(self.classes_))
         )
         return self
 

@@ -67,10 +67,7 @@ def grid(
             raise InputError(f"{name_of(area)}: no cell's centre lies inside it; lower --cell-km")
     origin = provenance("grid", {"bbox": [west, south, east, north], "cell_km": cell_km, "steps": [step_x, step_y]})
     return deliver(
-        [table],
-        origin,
-        [f"{table.height:,} sites, {cell_km:g} km apart, on {columns:,} × {rows:,} cells"],
-        output,
+        [table], origin, [f"{table.height:,} sites, {cell_km:g} km apart, on {columns:,} × {rows:,} cells"], output
     )
 
 

@@ -14,11 +14,7 @@ def weighted_means(
     room = len(lengths) * species
     if len(others) < room // 16:
         room = min(room, int((labels.offsets[others + 1] - labels.offsets[others]).sum()))
-    ends, codes, means = (
-        np.zeros(len(lengths) + 1, np.int64),
-        np.empty(room + 1, np.int32),
-        np.empty(room + 1),
-    )
+    ends, codes, means = (np.zeros(len(lengths) + 1, np.int64), np.empty(room + 1, np.int32), np.empty(room + 1))
     sums, bits = np.zeros(species), np.zeros(species // 64 + 1, np.uint64)
     kernels.spread(lengths, others, weights, labels.offsets, labels.codes, sums, bits, ends, codes, means, floor)
     means.resize(ends[-1], refcheck=False)

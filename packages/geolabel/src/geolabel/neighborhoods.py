@@ -63,11 +63,7 @@ class _Neighbors:
         require_range("radius_km", radius_km, 0, earth.SHORT_CHORD_M / 1000)
         require_range("leave_out_block_km", block_km, 0.001)
         self.radius_m, self.same_year, self.block_km = radius_km * 1000.0, same_year, block_km
-        self.parameters = {
-            "radius_km": float(radius_km),
-            "same_year": same_year,
-            "leave_out_block_km": block_km,
-        }
+        self.parameters = {"radius_km": float(radius_km), "same_year": same_year, "leave_out_block_km": block_km}
 
     def _cubes(self, points: np.ndarray) -> np.ndarray:
         x, y, z = np.floor(points / max(self.radius_m, 100)).astype(np.int64).T
@@ -111,10 +107,6 @@ class _Neighbors:
         if self.years is not None:
             keep &= self.years[others] == np.repeat(self._years(sites), lengths)
         if not keep.all():
-            lengths, others, metres = (
-                np.diff(offsets_of(keep)[offsets_of(lengths)]),
-                others[keep],
-                metres[keep],
-            )
+            lengths, others, metres = (np.diff(offsets_of(keep)[offsets_of(lengths)]), others[keep], metres[keep])
         found, weights = weighted_means(lengths, others, distance_weights(metres / 1000), self.labels)
         return [found.column(), list_column("weight", found.offsets, weights)]

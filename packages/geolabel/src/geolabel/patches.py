@@ -113,14 +113,7 @@ class PatchIndex:
         parts = slices(len(keys), 1 << 16)
         wraps = any(list(imap(measure, parts, threads, "Measuring patches")))
         self.spans = np.empty((len(keys), 6 if wraps else 3, 2), np.int32)
-        list(
-            imap(
-                lambda p: kernels.find_spans(keys, reach, p.start, p.stop, self.spans),
-                parts,
-                threads,
-                "Indexing",
-            )
-        )
+        list(imap(lambda p: kernels.find_spans(keys, reach, p.start, p.stop, self.spans), parts, threads, "Indexing"))
 
     def _find_places(self, keys: np.ndarray, y: np.ndarray, year: np.ndarray) -> np.ndarray:
         """Mark the first survey of each place, after ordering those that share a key by y and year."""

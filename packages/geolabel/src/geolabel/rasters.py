@@ -94,9 +94,7 @@ def sample(
             np.savez(file, values=values, bands=names, allow_pickle=False, **columns)
     elif output is not None:
         writers.write(
-            [table],
-            output,
-            provenance("sample", {"rasters": [path.name for path in paths]}, sites=places.digest),
+            [table], output, provenance("sample", {"rasters": [path.name for path in paths]}, sites=places.digest)
         )
     return Samples(table, names, values if patch_px else None, summary)
 
@@ -133,10 +131,7 @@ def _read(path: Path, table: pl.DataFrame, out: np.ndarray, threads: int | None)
     with np.errstate(invalid="ignore"):
         pixels = np.floor(
             np.column_stack(
-                [
-                    to_pixels.d * x + to_pixels.e * y + to_pixels.f,
-                    to_pixels.a * x + to_pixels.b * y + to_pixels.c,
-                ]
+                [to_pixels.d * x + to_pixels.e * y + to_pixels.f, to_pixels.a * x + to_pixels.b * y + to_pixels.c]
             )
         )
     inside = np.flatnonzero(((pixels >= 0) & (pixels < shape)).all(axis=1))

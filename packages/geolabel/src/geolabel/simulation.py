@@ -114,12 +114,7 @@ def simulate(
             else:
                 present = rng.random(odds.shape) < odds
                 lists.append(Labels.from_mask(present, pl.Series(np.arange(species))).column())
-        table = {
-            "survey_id": first_id + np.arange(len(lon)),
-            "lon": lon,
-            "lat": lat,
-            "species": pl.concat(lists),
-        }
+        table = {"survey_id": first_id + np.arange(len(lon)), "lon": lon, "lat": lat, "species": pl.concat(lists)}
         return Surveys(pl.DataFrame(table | {"year": rng.integers(2017, 2022, len(lon))}), origin)
 
     plots = around(anywhere(pa_surveys // 15 + 1, _WEST, _PA_EAST), pa_surveys, 5)

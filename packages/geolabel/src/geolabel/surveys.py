@@ -36,10 +36,7 @@ class Surveys:
     """
 
     def __init__(
-        self,
-        table: pl.DataFrame | Path,
-        provenance: dict[str, Any] | None = None,
-        summary: Sequence[str] = (),
+        self, table: pl.DataFrame | Path, provenance: dict[str, Any] | None = None, summary: Sequence[str] = ()
     ) -> None:
         self._table, self._written = table, _stamp(table)
         self.provenance = provenance or {}

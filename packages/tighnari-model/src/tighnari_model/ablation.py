@@ -91,22 +91,9 @@ def ablate(
                 log.info("%s: %s, seed %d", name, variant, seed)
                 model = folder / "models" / re.sub(r"\W+", "-", f"{name} {variant} {seed}")
                 layers = presets.merge(_BARE, settings, changes)
-                train(
-                    store=store,
-                    pa=training,
-                    po=records,
-                    preset=preset,
-                    config=layers,
-                    seed=seed,
-                    output=model,
-                )
+                train(store=store, pa=training, po=records, preset=preset, config=layers, seed=seed, output=model)
                 rows.append(
-                    {
-                        "comparison": name,
-                        "variant": variant,
-                        "seed": seed,
-                        **_score(model, store, held_out, near),
-                    }
+                    {"comparison": name, "variant": variant, "seed": seed, **_score(model, store, held_out, near)}
                 )
         runs, figures = pl.DataFrame(rows).fill_nan(None), pl.exclude("comparison", "variant", "seed")
         table = runs.group_by("comparison", "variant", maintain_order=True).agg(

@@ -140,8 +140,7 @@ def predict(
     set: Annotated[Literal["sites", "pa", "po"], Option(help="Whose sources to look the sites up in.")] = "sites",
     device: Annotated[str, Option(help="A torch device, such as cpu or cuda:1.")] = "auto",
     output: Annotated[
-        Path,
-        Option("--output", "-o", help="A .csv in the Kaggle form, or a .parquet, .gpkg or .geojson table."),
+        Path, Option("--output", "-o", help="A .csv in the Kaggle form, or a .parquet, .gpkg or .geojson table.")
     ] = Path("predictions.csv"),
 ) -> None:
     """Predict each site's species."""

@@ -119,12 +119,7 @@ def describe(sites: Surveys, known: Known, config: Config, folder: Path, *, neig
         if voters is not None and k and (name == "pa" or config.training.scheme in ("experts", "po")):
             share = 0 if soft else rule.vote_share
             geolabel.vote(
-                sites,
-                surveys=voters,
-                k=k,
-                min_share=share,
-                weighted=soft,
-                output=folder / f"{name}-vote.parquet",
+                sites, surveys=voters, k=k, min_share=share, weighted=soft, output=folder / f"{name}-vote.parquet"
             )
 
 

@@ -62,14 +62,7 @@ def _by_distance(validation: pl.DataFrame, names: list[str], radius_km: float) -
     )
     colours = {"near": html.COLOURS[0], "far": html.COLOURS[1], "mixture": "black", "commonest": "#999999"}
     for name in filter(colours.__contains__, names):
-        axes.plot(
-            means["distance_km"],
-            means[name],
-            marker="o",
-            markersize=4,
-            color=colours[name],
-            label=TITLES[name],
-        )
+        axes.plot(means["distance_km"], means[name], marker="o", markersize=4, color=colours[name], label=TITLES[name])
     axes.axvline(radius_km, color="#555555", linestyle=":")
     axes.set(xscale="log", ylim=(0, None))
     axes.set_xticks(
@@ -96,10 +89,7 @@ def f1_rows(scores: dict[str, list[float | None]]) -> list[list[str]]:
 def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, list[float | None]] | None = None) -> None:
     """The page for a model and its sites. `test` holds the scores on a simulated world's test sites."""
     model = ModelFolder.open(model_dir)
-    validation, radius_km = (
-        pl.read_parquet(model.path / "validation.parquet"),
-        model.config.geography.radius_km,
-    )
+    validation, radius_km = (pl.read_parquet(model.path / "validation.parquet"), model.config.geography.radius_km)
     names, near = [name for name in TITLES if name in validation.columns], pl.col("distance_km") <= radius_km
     scores: dict[str, Any] = {
         name: [validation.filter(side)[name].mean() for side in (True, near, ~near)] for name in names
@@ -131,10 +121,7 @@ def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, list[
             "Sites",
             "The sites that were predicted, over the presence-absence (PA) surveys.",
             maps.near_and_far(
-                pa.coordinates,
-                split.coordinates,
-                (split.table["partition"] == "near").to_numpy(),
-                "Near and far sites",
+                pa.coordinates, split.coordinates, (split.table["partition"] == "near").to_numpy(), "Near and far sites"
             ),
         ),
     ]

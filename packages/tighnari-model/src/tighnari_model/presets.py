@@ -18,13 +18,7 @@ _TINY = {
     "image": {
         "backbone": "swin_tiny_patch4_window7_224",
         "pretrained": False,
-        "options": {
-            "patch_size": 16,
-            "embed_dim": 16,
-            "depths": [1, 1],
-            "num_heads": [2, 2],
-            "window_size": 2,
-        },
+        "options": {"patch_size": 16, "embed_dim": 16, "depths": [1, 1], "num_heads": [2, 2], "window_size": 2},
     },
     "cubes": {"width": 16, "depths": [1, 1], "heads": [2, 2]},
     "table": {"members": 4, "width": 64, "blocks": 2},

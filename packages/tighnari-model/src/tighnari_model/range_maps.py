@@ -46,23 +46,14 @@ def map(
     frame.low = np.array([west, -top - frame.span[1]])
     image = frame.draw(axes, cells[::-1], vmin=0, cmap="YlGn")
     axes.figure.colorbar(
-        image,
-        shrink=0.6,
-        label="probability of presence" if predictor.known.pa else "probability of a record",
+        image, shrink=0.6, label="probability of presence" if predictor.known.pa else "probability of a record"
     )
     paths = [Path(output).with_suffix(suffix) for suffix in (".png", ".tif")]
     place = {"crs": WGS84, "transform": rasterio.Affine(width, 0, west, 0, -height, -top), "nodata": np.nan}
     with whole(paths[0]) as png, whole(paths[1]) as tif:
         axes.figure.savefig(png, dpi=200)
         with rasterio.open(
-            tif,
-            "w",
-            height=len(cells),
-            width=cells.shape[1],
-            count=1,
-            dtype="float32",
-            compress="deflate",
-            **place,
+            tif, "w", height=len(cells), width=cells.shape[1], count=1, dtype="float32", compress="deflate", **place
         ) as raster:
             raster.write(cells, 1)
     return paths

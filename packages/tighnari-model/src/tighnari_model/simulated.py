@@ -100,9 +100,7 @@ def write_download(world: Simulation, folder: Path, seed: int = 0) -> None:
             )
             landsat[:, rng.random((21, 4)) < 0.03] = np.nan
             _write_cube(
-                folder / f"SateliteTimeSeries-Landsat/{place}/GLC25-{split}-{series}_{id_}_cube.pt",
-                landsat,
-                (0, 2, 1),
+                folder / f"SateliteTimeSeries-Landsat/{place}/GLC25-{split}-{series}_{id_}_cube.pt", landsat, (0, 2, 1)
             )
             season = -np.cos(np.arange(12) * np.pi / 6)[:, None] * [-900, 80, 90, 70]
             normal = np.array([7000, 2840, 2880, 2800]) + np.array([1500 * rain, *[25 * heat] * 3])
@@ -162,16 +160,7 @@ def _write_patch(path: Path, canopy: float, x: float, y: float, rng: np.random.G
     path.parent.mkdir(parents=True, exist_ok=True)
     place = {"crs": PATCH_CRS, "transform": rasterio.Affine(10, 0, x - 320, 0, -10, y + 320)}
     with rasterio.open(
-        path,
-        "w",
-        driver="GTiff",
-        width=64,
-        height=64,
-        count=4,
-        dtype="int16",
-        nodata=-1,
-        compress="lzw",
-        **place,
+        path, "w", driver="GTiff", width=64, height=64, count=4, dtype="int16", nodata=-1, compress="lzw", **place
     ) as raster:
         raster.write(bands)
 

@@ -33,13 +33,7 @@ class Shards:
     """A context in which `files` hold consecutive parts of the survey table, of `sizes` surveys each."""
 
     def __init__(self, source: Source, kind: Kind, reader: Reader, scheduler: str, threads: int | None) -> None:
-        self.source, self.kind, self.reader, self.scheduler, self.threads = (
-            source,
-            kind,
-            reader,
-            scheduler,
-            threads,
-        )
+        self.source, self.kind, self.reader, self.scheduler, self.threads = (source, kind, reader, scheduler, threads)
 
     def __enter__(self) -> "Shards":
         pieces = _pieces(self.source)
@@ -102,15 +96,8 @@ class Shards:
 
     def transform(self, task: str, work: Work) -> Iterator[pl.DataFrame]:
         """The chunks that `work` makes of each shard, in order. It is sent to each worker once."""
-        outputs, shared = (
-            self.paths("annotated", len(self.files)),
-            self.client.submit(_same, work, pure=False),
-        )
-        self.map(
-            task,
-            _transform,
-            [(shared, *pair) for pair in zip(self.files, outputs, strict=True)],
-        )
+        outputs, shared = (self.paths("annotated", len(self.files)), self.client.submit(_same, work, pure=False))
+        self.map(task, _transform, [(shared, *pair) for pair in zip(self.files, outputs, strict=True)])
         for path in outputs:
             yield from pl.scan_parquet(path).collect_batches(chunk_size=1 << 17)
 

@@ -11,14 +11,7 @@ from geolabel.errors import InputError
 from geolabel.options import ReadOptions
 
 # Aliases are in order of preference, and are compared with `key(name)`.
-SCIENTIFIC = [
-    "scientificname",
-    "acceptedscientificname",
-    "sciname",
-    "latinname",
-    "taxonname",
-    "verbatimscientificname",
-]
+SCIENTIFIC = ["scientificname", "acceptedscientificname", "sciname", "latinname", "taxonname", "verbatimscientificname"]
 ALIASES = {
     role: names.split()
     for role, names in {

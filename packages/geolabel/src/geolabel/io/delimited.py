@@ -49,10 +49,7 @@ def as_utf8(path: Path, scratch: Path) -> Path:
     if encoding == "utf-8":
         return path
     copy = scratch / "utf8.txt"
-    with (
-        path.open(encoding=encoding, newline="") as source,
-        copy.open("w", encoding="utf-8", newline="") as target,
-    ):
+    with path.open(encoding=encoding, newline="") as source, copy.open("w", encoding="utf-8", newline="") as target:
         shutil.copyfileobj(source, target)
     return copy
 

@@ -167,7 +167,4 @@ def summarise(name: str, tally: Tally, surveys: int) -> list[str]:
     if not surveys:
         raise InputError(f"{name}: no usable rows are left of {tally.read:,}: {tally.reasons() or 'it is empty'}")
     line = f"{name}: {tally.read:,} rows read, {tally.read - dropped:,} kept, {dropped:,} dropped; {surveys:,} surveys"
-    return [
-        line,
-        *(f"  {note}" for note in [*tally.notes, *([f"dropped: {tally.reasons()}"] if dropped else [])]),
-    ]
+    return [line, *(f"  {note}" for note in [*tally.notes, *([f"dropped: {tally.reasons()}"] if dropped else [])])]

@@ -150,9 +150,7 @@ def _parquet(path: Path, start: int = 0, rows: int | None = None) -> Table:
         return _points(frame.drop(column), shapes, json.loads(geo)["columns"][column].get("crs", WGS84))
     provenance = read_provenance(path)
     return Table(
-        scan.collect_schema().names(),
-        lambda names: scan.select(_exactly(names)).collect(),
-        provenance=provenance,
+        scan.collect_schema().names(), lambda names: scan.select(_exactly(names)).collect(), provenance=provenance
     )
 
 

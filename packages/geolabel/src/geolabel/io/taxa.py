@@ -14,21 +14,7 @@ _HIGH_RANK = (
     r"|series|domain)|genushybrid|complex|stateofmatter|spuh|slash)$"
 )
 _ABSENT = ["absent", "absence", "a", "no", "n", "false", "not detected", "notdetected"]
-_NOT_EPITHETS = {
-    "sp",
-    "spp",
-    "spec",
-    "species",
-    "indet",
-    "sect",
-    "subg",
-    "subgen",
-    "de",
-    "van",
-    "von",
-    "ex",
-    "et",
-}
+_NOT_EPITHETS = {"sp", "spp", "spec", "species", "indet", "sect", "subg", "subgen", "de", "van", "von", "ex", "et"}
 _WIDE_WORDS = {
     **dict.fromkeys(["x", "+", "r", "2a", "2b", "2m", "p", "y", "yes", "true", "present", "<1"], 1.0),
     **dict.fromkeys([".", "-", "–", "n", "no", "false", "absent", *values.MISSING], 0.0),

@@ -71,14 +71,7 @@ def _write_parquet(chunks: Iterable[pl.DataFrame], path: Path, provenance: dict[
     tables = (chunk.rechunk().to_arrow() for chunk in chunks)
     first = next(tables)
     metadata = {METADATA_KEY: json.dumps({**provenance, "format_version": FORMAT_VERSION}, default=str)}
-    repetitive: Any = [
-        "species.list.element",
-        "share.list.element",
-        "partition",
-        "year",
-        "n_merged",
-        "nearest_id",
-    ]
+    repetitive: Any = ["species.list.element", "share.list.element", "partition", "year", "n_merged", "nearest_id"]
     with pq.ParquetWriter(
         path,
         first.schema.with_metadata(metadata),

@@ -63,11 +63,7 @@ def density(frame: Frame, points: np.ndarray, title: str) -> str:
     axes, counts = html.chart(title, height=4.6), frame.counts(points)
     image = frame.draw(axes, np.ma.masked_equal(counts, 0), norm=LogNorm(1, max(counts.max(), 10)))
     bar = axes.figure.colorbar(
-        image,
-        shrink=0.6,
-        format="{x:,.0f}",
-        ticks=LogLocator(),
-        label=f"surveys per {frame.cell_km:.3g} km cell",
+        image, shrink=0.6, format="{x:,.0f}", ticks=LogLocator(), label=f"surveys per {frame.cell_km:.3g} km cell"
     )
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
     return html.picture(axes, f"Map of {title}")
@@ -86,9 +82,5 @@ def layers(frame: Frame, sets: dict[str, tuple[np.ndarray, str]], title: str) ->
 
 def near_and_far(pa: np.ndarray, sites: np.ndarray, near: np.ndarray, title: str) -> str:
     """A map of near and far sites over the PA surveys."""
-    sets = {
-        "PA": (pa, "#c4c4c4"),
-        "near": (sites[near], html.COLOURS[0]),
-        "far": (sites[~near], html.COLOURS[1]),
-    }
+    sets = {"PA": (pa, "#c4c4c4"), "near": (sites[near], html.COLOURS[0]), "far": (sites[~near], html.COLOURS[1])}
     return layers(Frame(np.vstack([pa, sites])), {label: part for label, part in sets.items() if len(part[0])}, title)

@@ -140,11 +140,7 @@ def _species(labels: dict[str, Labels], colours: dict[str, str]) -> str:
         "Raw records hold one species each, and plots many; aggregation moves records towards plots. "
         "Each bin is twice as wide as the last. Surveys with no species are left out.",
         counts({name: own[own > 0] for name, own in lengths.items()}, "species per survey", "share of surveys"),
-        counts(
-            {name: own.frequencies() for name, own in labels.items()},
-            "surveys per species",
-            "share of species",
-        ),
+        counts({name: own.frequencies() for name, own in labels.items()}, "surveys per species", "share of species"),
     )
 
 
@@ -157,10 +153,7 @@ def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float, c
             label = name if step == 1 else f"{name}, 1 in {step}"
             tables[label], colours[label] = partition(sites, pa=pa, radius_km=radius_km).table, colours[name]
         elif pa is None and "partition" in part.table.columns:
-            tables[name], radius_km = (
-                part.table,
-                part.provenance.get("parameters", {}).get("radius_km", radius_km),
-            )
+            tables[name], radius_km = (part.table, part.provenance.get("parameters", {}).get("radius_km", radius_km))
     if not tables:
         return ""
     km = {name: table["distance_km"].drop_nulls().to_numpy() for name, table in tables.items()}

@@ -110,8 +110,6 @@ class Loader:
         for name in self.lists:
             dense = batch.table.new_zeros(len(batch.table) * self.species)
             setattr(
-                batch,
-                name,
-                dense.scatter_(0, parts[f"cells/{name}"], parts[f"values/{name}"]).view(-1, self.species),
+                batch, name, dense.scatter_(0, parts[f"cells/{name}"], parts[f"values/{name}"]).view(-1, self.species)
             )
         return batch

@@ -68,10 +68,5 @@ def _read_cube(path: str) -> np.ndarray:
         raise ValueError("it is not one tensor of three dimensions")
     values = tensor.detach().numpy()
     if description:
-        _layouts[description] = (
-            values.shape,
-            values.dtype,
-            tensor.storage_offset() * values.itemsize,
-            values.strides,
-        )
+        _layouts[description] = (values.shape, values.dtype, tensor.storage_offset() * values.itemsize, values.strides)
     return values.astype(np.float32, copy=False)

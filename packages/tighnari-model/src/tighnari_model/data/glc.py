@@ -120,9 +120,7 @@ class Download:
                 if (set_name, kind) in self.tables and ("sites" not in sets or ("sites", kind) in self.tables):
                     tables.append(
                         feature_table(
-                            self.tables[set_name, kind],
-                            set_name,
-                            lambda name: bool(_CLASS_CODES.fullmatch(name)),
+                            self.tables[set_name, kind], set_name, lambda name: bool(_CLASS_CODES.fullmatch(name))
                         )
                     )
             for table in tables:

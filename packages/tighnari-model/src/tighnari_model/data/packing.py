@@ -108,10 +108,7 @@ def _pack_files(source: Pending, layout: Layout, folder: Path, state: dict[str, 
         header = {"descr": layout.dtype.str, "fortran_order": False, "shape": (count, *layout.shape)}
         np.lib.format.write_array_header_1_0(file, header)
         file.seek(state["rows"] * layout.nbytes, os.SEEK_CUR)
-        parts, saved = (
-            [part for part in slices(count, CHUNK_ROWS) if part.start >= state["rows"]],
-            monotonic(),
-        )
+        parts, saved = ([part for part in slices(count, CHUNK_ROWS) if part.start >= state["rows"]], monotonic())
         for chunk, problems in imap(read, parts, threads, f"Packing {source.set or ''} {source.name}"):
             file.write(chunk.data)
             state["rows"] += len(chunk)

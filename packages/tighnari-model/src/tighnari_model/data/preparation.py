@@ -124,11 +124,7 @@ def _check_agreement(pending: list[sources.Pending], layouts: list[packing.Layou
 
 
 def _write(
-    folder: Path,
-    pending: list[sources.Pending],
-    sets: dict[str, Surveys],
-    patch_crs: str,
-    threads: int | None,
+    folder: Path, pending: list[sources.Pending], sets: dict[str, Surveys], patch_crs: str, threads: int | None
 ) -> None:
     layouts = [None if source.is_table else packing.find_layout(source) for source in pending]
     _check_agreement(pending, layouts)

@@ -63,10 +63,7 @@ class Pending:
 
 
 def feature_table(
-    source: Source,
-    set_name: str | None,
-    is_categorical: Callable[[str], bool],
-    only: Collection[str] | None = None,
+    source: Source, set_name: str | None, is_categorical: Callable[[str], bool], only: Collection[str] | None = None
 ) -> Pending:
     """A table of predictors by survey id, or `only` some of its columns. Text columns are categorical."""
     with open_table(source, {}) as table:
@@ -202,13 +199,7 @@ def file_array(parts: Sequence[FileList], name: str, set_name: str | None, wante
         return [str(written[row]).join(own[chosen[row]]) for own, chosen in zip(patterns, numbers, strict=True)]
 
     return Pending(
-        name,
-        set_name,
-        table.select("survey_id"),
-        None,
-        files,
-        str([part.stamp for part in parts]),
-        missing=missing,
+        name, set_name, table.select("survey_id"), None, files, str([part.stamp for part in parts]), missing=missing
     )
 
 

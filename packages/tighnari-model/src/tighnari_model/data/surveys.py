@@ -36,9 +36,7 @@ class Sparse:
     def stack(cls, parts: list["Sparse"]) -> "Sparse":
         lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
         return cls(
-            np.cumsum(lengths),
-            np.concatenate([p.columns for p in parts]),
-            np.concatenate([p.values for p in parts]),
+            np.cumsum(lengths), np.concatenate([p.columns for p in parts]), np.concatenate([p.values for p in parts])
         )
 
     def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

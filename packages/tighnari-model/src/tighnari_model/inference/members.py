@@ -76,11 +76,7 @@ class Members:
             lengths[rows + 1] = np.diff(near.offsets)
             lists["neighbors"] = Sparse(np.cumsum(lengths), near.columns, near.values)
         self.loader = Loader(features, hardware, species, lists)
-        self.names = [
-            *experts,
-            *(["trees"] if trees else []),
-            *(name for name in VOTES if name in context.lists),
-        ]
+        self.names = [*experts, *(["trees"] if trees else []), *(name for name in VOTES if name in context.lists)]
 
     def scores(self, name: str, sites: np.ndarray) -> Tensor:
         """One member's scores, of shape (sites, vocabulary)."""

@@ -73,10 +73,7 @@ def predict(
         for rows, chances, chosen in predictor:
             parts.append(Labels.from_mask(chosen, vocabulary).column())
             if probabilities is not None:
-                columns = [
-                    table["survey_id"][rows].to_arrow(),
-                    *map(pa.array, np.ascontiguousarray(chances.T)),
-                ]
+                columns = [table["survey_id"][rows].to_arrow(), *map(pa.array, np.ascontiguousarray(chances.T))]
                 chunk = pa.table(columns, ["survey_id", *vocabulary.cast(pl.String)])
                 writer = writer or stack.enter_context(
                     pq.ParquetWriter(

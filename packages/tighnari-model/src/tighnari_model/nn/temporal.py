@@ -35,17 +35,8 @@ def cube_encoder(shape: list[int], config: Cubes) -> Tokens:
         return Tokens(resnet, shape)
     patch, window = patch_and_window(height, width)
     cropped = (height - height % patch[0], width - width % patch[1])
-    sizes: dict[str, Any] = {
-        "img_size": cropped,
-        "patch_size": patch,
-        "window_size": [window] * len(config.depths),
-    }
+    sizes: dict[str, Any] = {"img_size": cropped, "patch_size": patch, "window_size": [window] * len(config.depths)}
     swin = SwinTransformer(
-        **sizes,
-        in_chans=channels,
-        num_classes=0,
-        embed_dim=config.width,
-        depths=config.depths,
-        num_heads=config.heads,
+        **sizes, in_chans=channels, num_classes=0, embed_dim=config.width, depths=config.depths, num_heads=config.heads
     )
     return Tokens(swin, [channels, *cropped])

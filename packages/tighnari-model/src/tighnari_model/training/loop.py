@@ -74,10 +74,7 @@ class Trainer:
             runtime.compile == "auto" and self.hardware.cuda and self.steps >= _COMPILE_FROM_STEPS
         ):
             torch.compiler.reset()  # or earlier networks would use up its allowance of compilations
-            self.forward, self.loss = (
-                torch.compile(self.forward, dynamic=False),
-                torch.compile(asymmetric_loss),
-            )
+            self.forward, self.loss = (torch.compile(self.forward, dynamic=False), torch.compile(asymmetric_loss))
 
     def _groups(self) -> list[dict[str, Any]]:
         arrays = self.network.sizes.arrays
@@ -194,11 +191,7 @@ class Trainer:
         if self.average:
             torch._foreach_copy_(self.weights, current)
         self.history.append(
-            {
-                "epoch": len(self.history) + 1,
-                "training_loss": loss_sum / self.per_epoch,
-                "validation_loss": loss,
-            }
+            {"epoch": len(self.history) + 1, "training_loss": loss_sum / self.per_epoch, "validation_loss": loss}
         )
         self.loss_sum.zero_()
 
@@ -206,10 +199,7 @@ class Trainer:
     def evaluate(self, rows: np.ndarray) -> float:
         """The mean loss over `rows`. Processes take disjoint shares, so that each survey counts once."""
         self.network.eval()
-        share, total = (
-            rows[self.hardware.rank :: self.hardware.world],
-            torch.zeros((), device=self.hardware.device),
-        )
+        share, total = (rows[self.hardware.rank :: self.hardware.world], torch.zeros((), device=self.hardware.device))
         for raw in self.loader(share[at : at + self.micro_batch] for at in range(0, len(share), self.micro_batch)):
             with self.hardware.autocast():
                 logits = self.network.scores(raw).logit(1e-7)
@@ -263,9 +253,5 @@ def mix(batch: Batch, share: float) -> Batch:
         for name, values in batch.arrays.items()
     }
     return replace(
-        batch,
-        table=blend(batch.table),
-        arrays=arrays,
-        neighbors=blend(batch.neighbors),
-        labels=blend(batch.labels),
+        batch, table=blend(batch.table), arrays=arrays, neighbors=blend(batch.neighbors), labels=blend(batch.labels)
     )
