@@ -4,10 +4,12 @@ import numpy as np
 import torch
 from tighnari_model import presets
 from tighnari_model.data.batches import Loader
-from tighnari_model.data.features import Features, Schema
+from tighnari_model.data.features import Features
+from tighnari_model.data.schema import Schema
 from tighnari_model.data.store import Store
 from tighnari_model.data.surveys import Sparse, read, vocabulary_of
 from tighnari_model.hardware import Hardware
+from tighnari_model.nn.losses import batch_loss
 from tighnari_model.nn.model import Network
 
 ON_CPU = {"runtime": {"device": "cpu", "precision": "float32"}}
@@ -46,6 +48,6 @@ def build(store, settings=None, preset="tiny", sets=None):
 def untrained(network, loader, rows):
     """The names of the weights that get no gradient from these rows."""
     batch = network.train().scale(next(loader([np.array(rows)])))
-    (network(batch).sigmoid() - batch.labels[:, None]).square().sum().backward()
+    batch_loss(network(batch), batch.labels, network.config.loss, network.noticed(batch)).backward()
     assert all(weight.grad is None or weight.grad.isfinite().all() for weight in network.parameters())
     return [name for name, weight in network.named_parameters() if weight.grad is None or not weight.grad.any()]

@@ -1,12 +1,16 @@
-"""Which module may import what."""
+"""Which module may import what, and that commands only wrap functions."""
 
 import ast
 import graphlib
+import inspect
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+import typer
+from geolabel.options import READ_HELP
 
 SOURCES = {
     ".".join(path.relative_to(root).with_suffix("").parts): path
@@ -50,9 +54,21 @@ def test_geolabel_has_no_torch_and_the_model_has_no_geometry():
             "tighnari_model.training.stages, tighnari_model.inference.members, tighnari_model.presets",
             "polars numba scipy sklearn pandas pyproj rasterio matplotlib imagecodecs",
         ),
+        ("tighnari_model.data.preparation", "torch"),
         ("geolabel.cli, tighnari_model.cli", "numpy polars pyarrow torch"),
     ],
 )
 def test_the_core_and_the_help_load_without_heavy_libraries(modules, absent):
     code = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); import {modules}"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("package", ["geolabel", "tighnari_model"])
+def test_each_command_has_its_functions_options_and_an_example(package):
+    cli = import_module(f"{package}.cli").cli
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        parameters = inspect.signature(getattr(import_module(package), name)).parameters
+        options = {option.name: option for option in command.params if option.name not in {*READ_HELP, "json"}}
+        assert set(options) == set(parameters) - {"options"} and f"{cli.name} {name} " in command.epilog
+        for key, option in options.items():
+            assert option.required or key == "output" or option.default == parameters[key].default

@@ -1,5 +1,5 @@
-import inspect
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -7,10 +7,8 @@ from pathlib import Path
 import geolabel
 import polars as pl
 import pytest
-import typer
 from commands import run
-from geolabel import cli
-from geolabel.options import READ_HELP
+from geolabel import progress
 
 
 def test_from_simulation_to_score(tmp_path):
@@ -43,13 +41,13 @@ def test_bad_input_gets_one_line(tmp_path, line, message):
     assert message in error and error.count("\n") == 1 and list(tmp_path.iterdir()) == [tmp_path / "a.csv"]
 
 
-def test_each_command_has_its_functions_options_and_an_example():
-    for name, command in typer.main.get_command(cli.app).commands.items():
-        parameters = inspect.signature(getattr(geolabel, name)).parameters
-        options = {option.name: option for option in command.params if option.name not in {*READ_HELP, "json"}}
-        assert set(options) == set(parameters) - {"options"} and f"geolabel {name} " in command.epilog
-        for key, option in options.items():
-            assert option.required or key == "output" or option.default == parameters[key].default
+def test_long_work_tells_the_time_left(monkeypatch, capsys):
+    now = [0]
+    monkeypatch.setattr(progress, "monotonic", lambda: now[0])
+    printer = progress.Printer()
+    for now[0], done in (0, 10), (5, 11), (20, 30), (40, 100):
+        printer.emit(logging.makeLogRecord({"progress": ("Merging", done, 100)}))
+    assert capsys.readouterr().err == "Merging: 30%, about 0:01:10 left\n"
 
 
 def test_it_runs_where_numba_has_nowhere_to_cache(tmp_path):

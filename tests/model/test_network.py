@@ -8,11 +8,12 @@ from geolabel import InputError
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import build, untrained
-from tighnari_model import presets
+from tighnari_model import hardware, presets
 from tighnari_model.config import Cubes, Fusion, Image, Loss
 from tighnari_model.nn.fusion import CrossAttention
 from tighnari_model.nn.image import image_encoder
-from tighnari_model.nn.losses import Detection, asymmetric_loss, best_constant
+from tighnari_model.nn.losses import Detection, asymmetric_loss, batch_loss, best_constant
+from tighnari_model.nn.tabular import Dropout
 from tighnari_model.nn.temporal import cube_encoder
 from tighnari_model.training.loop import Stage, Trainer
 
@@ -75,16 +76,39 @@ def test_the_output_starts_at_the_losss_best_constant():
     assert all((here < other).all() for other in beside) and (start > frequencies.logit()).all()
 
 
-def test_cross_entropy_has_torchs_gradient():
-    logits, labels = torch.linspace(-100, 100, 41, requires_grad=True), torch.rand(41)
-    theirs = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
-    ours = asymmetric_loss(logits, labels, Loss(0, 0, 0)).sum()
-    torch.testing.assert_close(*(torch.autograd.grad(loss, logits) for loss in (ours, theirs)))
+@pytest.mark.parametrize("detection", [False, True])
+@pytest.mark.parametrize("counted", [None, torch.ones(9, 7)], ids=["in one sweep", "by autograd"])
+def test_cross_entropy_has_torchs_value_and_gradients(monkeypatch, detection, counted):
+    monkeypatch.setattr(hardware, "_TILE_CELLS", 50)
+    torch.manual_seed(0)
+    logits, noticed = (3 * torch.randn(9, 3, 7)).requires_grad_(), torch.randn(9, 7)
+    labels, noticed[0] = (2 * torch.rand(9, 7) - 0.5).clamp(0, 1), 100
+    chances = logits.double().sigmoid() * (noticed.requires_grad_().double().sigmoid()[:, None] if detection else 1)
+    theirs = torch.nn.functional.binary_cross_entropy(
+        chances, labels[:, None].expand(9, 3, 7).double(), reduction="sum"
+    )
+    ours = batch_loss(logits, labels, Loss(0, 0, 0), noticed if detection else None, counted)
+    torch.testing.assert_close(ours, theirs.float() / 3, rtol=1e-4, atol=0)
+    gradients = (torch.autograd.grad(loss, [logits, noticed][: 1 + detection]) for loss in (ours, theirs / 3))
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("noticed", [None, torch.full((1, 4), 100.0)])
+def test_a_sure_mistake_keeps_its_gradient(noticed):
+    logits = torch.tensor([[[-100.0, 100, -100, 100]]], requires_grad=True)
+    (loss := batch_loss(logits, torch.tensor([[1.0, 0, 0, 1]]), Loss(0, 0, 0), noticed)).backward()
+    assert loss.isfinite() and logits.grad.flatten().tolist() == pytest.approx([-1, 1, 0, 0], abs=1e-5)
 
 
 def test_effort_raises_the_chance_of_a_record_up_to_that_of_presence():
-    chances = Detection(1)(torch.zeros(4, 1, 1), torch.tensor([0.0, 1, 10, 1e6])).sigmoid().flatten().tolist()
-    assert chances[0] == 0.5 and chances[1] == pytest.approx(0.25) and chances[1] < chances[2] < chances[3] <= 0.5
+    chances = Detection(1)(torch.tensor([0.0, 1, 10, 1e6])).sigmoid().flatten().tolist()
+    assert chances[0] == 1 and chances[1] == 0.5 and chances[1] < chances[2] < chances[3] <= 1
+
+
+def test_dropout_drops_its_share_in_every_position():
+    torch.manual_seed(0)
+    kept = Dropout(0.2)(torch.ones(20_000, 4))
+    assert kept.unique().tolist() == [0, 1.25] and kept.mean(dim=0).tolist() == pytest.approx([1] * 4, abs=0.02)
 
 
 @pytest.mark.parametrize("shape", [[4, 4, 10], [1, 1, 37], [3, 5, 7], [2, 1, 1], [2, 24, 3]])

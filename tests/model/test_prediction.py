@@ -11,9 +11,12 @@ import torch
 from geolabel import InputError
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import ON_CPU
+from networks import ON_CPU, features_of
+from sklearn.ensemble import ExtraTreesRegressor
 from tighnari_model import ablate, predict, prepare, presets, train
-from tighnari_model.inference import calibrate, decode, prediction
+from tighnari_model.data.surveys import Sparse, vocabulary_of
+from tighnari_model.inference import calibrate, decode, prediction, predictor
+from tighnari_model.inference.trees import Forest
 
 QUICK = presets.merge(
     ON_CPU,
@@ -70,8 +73,9 @@ def test_the_blend_is_calibrated_and_does_not_depend_on_chunks(world, table_stor
     predict(
         blended, store=table_store, sites=world.test, probabilities=tmp_path / "a.parquet", output=tmp_path / "a.csv"
     )
-    monkeypatch.setattr(prediction, "_SITES_AT_ONCE", 17)
-    monkeypatch.setattr(prediction, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(predictor, "_SITES_AT_ONCE", 17)
+    monkeypatch.setattr(predictor, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(prediction, "_ROW_GROUP_CELLS", 500)
     predict(blended, store=table_store, sites=world.test.table.reverse(), probabilities=tmp_path / "b.parquet")
     a, b = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in "ab")
     np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), atol=1e-4)
@@ -127,6 +131,24 @@ def test_a_range_map_holds_the_probabilities(world, blended, tmp_path):
     with rasterio.open(tif) as raster:
         assert raster.width * raster.height == len(grid) and png.read_bytes().startswith(b"\x89PNG")
     assert geolabel.sample(grid, tif).table["range"].to_list() == pl.read_parquet(tmp_path / "p.parquet")["3"].to_list()
+
+
+@pytest.mark.parametrize("surveys", [150, 6], ids=["grown", "roots alone"])
+def test_saved_trees_predict_as_scikit_learns_do(world, table_store, tmp_path, surveys):
+    features, sets = features_of(table_store, {"pa": world.pa})
+    vocabulary, rows = vocabulary_of([sets["pa"]]), np.arange(200 - surveys, 200)
+    labels = Sparse.of(sets["pa"], vocabulary)
+    Forest.fit(features, labels, rows, 7, 3).save(tmp_path / "trees")
+    forest, y = Forest.load(tmp_path / "trees", features.schema), labels.dense(rows, len(vocabulary))
+    x, seen = forest.scaler(torch.from_numpy(features.table)).numpy(), y.any(axis=0)
+    theirs = ExtraTreesRegressor(7, min_samples_leaf=5, max_features=1 / 3, random_state=3).fit(x[rows], y[:, seen])
+    ours = forest.scores(features.table, len(vocabulary))
+    np.testing.assert_allclose(ours[:, seen], theirs.predict(x), atol=1e-5)
+    assert not ours[:, ~seen].any()
+
+
+def test_whoever_may_read_a_model_may_read_its_weights(blended):
+    assert {path.stat().st_mode for path in blended.glob("*.safetensors")} == {(blended / "model.json").stat().st_mode}
 
 
 def test_ablation_runs_every_scheme(world, table_store, tmp_path):

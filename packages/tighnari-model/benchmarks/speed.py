@@ -25,7 +25,8 @@ import torch
 from geolabel.parallel import thread_count
 from tighnari_model import presets
 from tighnari_model.data.batches import Batch, Loader
-from tighnari_model.data.features import Features, Schema
+from tighnari_model.data.features import Features
+from tighnari_model.data.schema import Schema
 from tighnari_model.data.store import Source, Store
 from tighnari_model.data.surveys import Sparse
 from tighnari_model.hardware import Hardware

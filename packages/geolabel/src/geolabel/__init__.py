@@ -1,10 +1,8 @@
-"""Labels, spatial folds and baselines for species distribution models.
+"""Labels, spatial folds and baselines for species distribution models."""
 
-Names are imported on first use, so that a command loads only the libraries that it needs.
-"""
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from geolabel.lazy import exports
 
 if TYPE_CHECKING:
     from geolabel.aggregation import aggregate as aggregate
@@ -42,14 +40,4 @@ _MODULES = {
     "simulate": "simulation",
     "vote": "proximity",
 }
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'geolabel' has no attribute {name!r}")
-    return getattr(import_module(f"geolabel.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = exports(__name__, _MODULES)

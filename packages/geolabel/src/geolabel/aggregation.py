@@ -87,9 +87,9 @@ def aggregate(
         labels = [0]
         chunks = _counting(merger.unions(), labels)
         result = deliver(chunks, origin, merger.summary, output, patch.footprints if footprints else None)
-    years = f"; years {merger.years[0]} to {merger.years[1]}" if merger.years else ""
-    if years:
-        years += " merged" if max_year_gap is None else f", merged up to {max_year_gap} apart"
+    years, (first, last) = "", merger.years or (0, 0)
+    if first < last:
+        years = f"; years {first} to {last} merged" + f" up to {max_year_gap} apart" * (max_year_gap is not None)
     result.summary.append(f"{chosen:,} patches ({strategy}), {labels[0] / chosen:.1f} species each{years}")
     return result
 

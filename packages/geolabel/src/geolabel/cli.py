@@ -1,23 +1,22 @@
 """The `geolabel` command. Each subcommand hands its options to the public function of the same name."""
 
 import gc
-import inspect
 import json
 import os
-from collections.abc import Callable
+from functools import partial
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, get_type_hints
 
 from typer import Argument, Option
 
-import geolabel
-from geolabel.console import application, reporting
+from geolabel.console import CommandLine, Options
 from geolabel.options import READ_HELP, ReadOptions, Strategy
 
-app = application(
+cli = CommandLine(
     "geolabel",
     "Turn species records and plot surveys into labels, spatial folds and baselines.",
-    "geolabel aggregate gbif.zip -o patches.parquet",
+    "aggregate gbif.zip -o patches.parquet",
 )
 
 Files = Annotated[list[Path], Argument(help="One or more files, or a folder of Parquet files.")]
@@ -28,45 +27,16 @@ Radius = Annotated[float, Option(help="A site is near if a survey lies this clos
 Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
 Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address, or 'local', for data beyond memory.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+_READING = [
+    Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, Option(help=READ_HELP[name])])
+    for name, kind in get_type_hints(ReadOptions).items()
+]
+command = partial(cli.command, shared=_READING)
 
 
-def command(example: str, *, reads: bool = True) -> Callable[[Callable[..., None]], None]:
-    """Register a subcommand. The decorated function gives its options and help, and has no body of its own."""
-
-    def register(declaration: Callable[..., None]) -> None:
-        name = declaration.__name__
-
-        def run(**options: Any) -> None:
-            as_json = options.pop("json", False)
-            if name == "sample" and options["output"] is None:
-                options["output"] = Path("patches.npz" if options["patch_px"] else "features.parquet")
-            if options.get("threads"):  # Polars and Arrow read these on import
-                os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(options["threads"])))
-            with reporting("geolabel"):
-                result = getattr(geolabel, name)(**options)
-            _show(result, options.get("output"), as_json)
-
-        parameters = list(inspect.signature(declaration).parameters.values())
-        for option, kind in get_type_hints(ReadOptions).items() if reads else ():
-            annotation = Annotated[kind, Option(help=READ_HELP[option])]  # type: ignore[valid-type]
-            parameters.append(
-                inspect.Parameter(option, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            )
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(name, help=declaration.__doc__, epilog=f"\b\nExample:\n  geolabel {name} {example}")(run)
-
-    return register
-
-
-def _show(result: Any, output: Path | None, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result))
-    elif isinstance(result, dict):
-        for name, value in result.items():
-            print(f"{name:8}{'no such sites' if value is None else f'{value:.4f}'}")
-    else:
-        print(*getattr(result, "summary", []), f"Wrote {output}", sep="\n")
+def _scored(scores: dict[str, float | None], options: Options) -> None:
+    lines = [f"{name:8}{'no such sites' if value is None else f'{value:.4f}'}" for name, value in scores.items()]
+    print(json.dumps(scores) if options["json"] else "\n".join(lines))
 
 
 @command("plots.xlsx -o surveys.parquet")
@@ -150,7 +120,7 @@ def folds(
     """Deal spatial blocks into buffered cross-validation folds."""
 
 
-@command("votes.csv --truth held_out.csv --pa plots.csv")
+@command("votes.csv --truth held_out.csv --pa plots.csv", _scored)
 def score(
     predictions: Annotated[Path, Argument(help="Species by survey id.")],
     truth: Surveys,
@@ -170,8 +140,9 @@ def sample(
     output: Annotated[
         Path | None, Option("--output", "-o", help="By default features.parquet, or patches.npz for patches.")
     ] = None,
-) -> None:
+) -> Options:
     """Read raster values, or patches, at sites."""
+    return {"output": output or Path("patches.npz" if patch_px else "features.parquet")}
 
 
 @command("--bbox 5.9,45.8,10.5,47.8 --cell-km 2 -o grid.parquet")
@@ -194,7 +165,7 @@ def report(
     """Draw maps and histograms on one self-contained page."""
 
 
-@command("--pa-surveys 2000 --po-records 20000 -o simulated", reads=False)
+@cli.command("--pa-surveys 2000 --po-records 20000 -o simulated")
 def simulate(
     species: Annotated[int, Option(help="How many virtual species.")] = 120,
     pa_surveys: Annotated[int, Option(help="How many presence-absence surveys.")] = 1500,
@@ -211,6 +182,6 @@ def main() -> None:
     gc.disable()  # imports make many objects and no garbage, and the work is in arrays
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin at start-up
     try:
-        app()
+        cli.app()
     finally:
         gc.freeze()  # spares a last collection at exit

@@ -1,99 +1,97 @@
 """Turning public functions into commands. Both packages' command lines are built from this."""
 
+import inspect
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from time import monotonic
+from importlib import import_module
 from typing import Any
 
 import typer
 
 from geolabel.errors import InputError
+from geolabel.progress import Printer
 
-_QUIET_S = 1.0
-_PLAIN_EVERY_S = 10.0
+Options = dict[str, Any]
+Show = Callable[[Any, Options], None]
+"""Prints a function's result, given the options."""
 
 
-def application(name: str, summary: str, example: str) -> typer.Typer:
-    """A command line with `--version` and plain help."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
+def wrote(result: Any, options: Options) -> None:
+    """Print a result's summary, and where it went."""
+    paths = result if isinstance(result, list) else [options["output"]]
+    print(*getattr(result, "summary", []), f"Wrote {' and '.join(map(str, paths))}", sep="\n")
 
-    def show_version(asked: bool) -> None:
+
+class CommandLine:
+    """A package's command, with `--version` and plain help."""
+
+    def __init__(self, name: str, summary: str, example: str) -> None:
+        self.name, self.package = name, name.replace("-", "_")
+        self.app = typer.Typer(
+            add_completion=False,
+            no_args_is_help=True,
+            pretty_exceptions_enable=False,
+            rich_markup_mode=None,
+            context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        )
+        flag = typer.Option(False, "--version", callback=self._version, is_eager=True, help="Show the version.")
+
+        @self.app.callback(help=summary, epilog=self._epilog(example))
+        def root(version: bool = flag) -> None:
+            pass
+
+    def _epilog(self, example: str) -> str:
+        return f"\b\nExample:\n  {self.name} {example}"
+
+    def _version(self, asked: bool) -> None:
         if asked:
             from importlib.metadata import version
 
-            print(name, version(name))
+            print(self.name, version(self.name))
             raise typer.Exit
 
-    @app.callback(help=summary, epilog=f"\b\nExample:\n  {example}")
-    def root(
-        version: bool = typer.Option(
-            False, "--version", callback=show_version, is_eager=True, help="Show the version."
-        ),
-    ) -> None:
-        pass
+    def command(
+        self, example: str, show: Show = wrote, shared: Sequence[inspect.Parameter] = ()
+    ) -> Callable[[Callable[..., Options | None]], None]:
+        """Register a subcommand that calls the package's function of the same name.
 
-    return app
+        The decorated function declares the help and the options beside the `shared`. It needs no body, but may
+        return options to replace. `--json` is for `show` alone.
+        """
 
+        def register(declaration: Callable[..., Options | None]) -> None:
+            name, own = declaration.__name__, inspect.signature(declaration).parameters
 
-def is_first_process() -> bool:
-    """False in all but one of the processes that `torchrun` starts, so that they do not all print."""
-    return os.environ.get("RANK", "0") == "0"
+            def run(**options: Any) -> None:
+                options |= declaration(**{option: options[option] for option in own}) or {}
+                if options.get("threads"):  # Polars and Arrow read these on import
+                    os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(options["threads"])))
+                first = os.environ.get("RANK", "0") == "0"  # of the processes that `torchrun` starts
+                with _reporting({"geolabel", self.package}, logging.DEBUG if first else logging.ERROR):
+                    function = getattr(import_module(self.package), name)
+                    result = function(**{option: value for option, value in options.items() if option != "json"})
+                if first:
+                    show(result, options)
 
+            parameters = [*own.values(), *shared]
+            run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+            run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+            self.app.command(name, help=declaration.__doc__, epilog=self._epilog(f"{name} {example}"))(run)
 
-class _Handler(logging.Handler):
-    """Prints messages, and progress once the work has taken a while: bars on a terminal, lines elsewhere."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.started = self.printed = monotonic()
-        self.bars: Any = None
-        self.tasks: dict[str, Any] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        progress = getattr(record, "progress", None)
-        if progress is not None and sys.stderr.isatty():
-            if monotonic() - self.started > _QUIET_S:
-                self._draw(*progress)
-        elif record.levelno > logging.DEBUG or monotonic() - self.printed > _PLAIN_EVERY_S:
-            self.printed = monotonic()
-            print(record.getMessage(), file=sys.stderr, flush=True)
-
-    def _draw(self, task: str, done: int, total: int) -> None:
-        if self.bars is None:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            self.bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self.bars.start()
-        if task not in self.tasks:
-            self.tasks[task] = self.bars.add_task(task, total=total)
-        self.bars.update(self.tasks[task], completed=done)
-        if done >= total:
-            self.bars.remove_task(self.tasks.pop(task))
-
-    def close(self) -> None:
-        if self.bars is not None:
-            self.bars.stop()
-        super().close()
+        return register
 
 
 @contextmanager
-def reporting(*packages: str) -> Iterator[None]:
+def _reporting(packages: set[str], level: int) -> Iterator[None]:
     """Show the log of `packages`, and end on bad input with one message and status 1."""
-    handler = _Handler()
+    handler = Printer()
     loggers = [logging.getLogger(package) for package in packages]
     for logger in loggers:
         logger.addHandler(handler)
-        logger.setLevel(logging.DEBUG if is_first_process() else logging.ERROR)
+        logger.setLevel(level)
         logger.propagate = False
     try:
         yield

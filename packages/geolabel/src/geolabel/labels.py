@@ -47,8 +47,15 @@ def flatten(lists: pl.Series) -> pl.Series:
 
 
 def comparable(a: pl.Series, b: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Two columns of ids in one type: text, if their types differ."""
-    return (a, b) if a.dtype == b.dtype else (a.cast(pl.String), b.cast(pl.String))
+    """Two columns of keys, or of lists of them, in one type: text, if their types differ."""
+    text = pl.List(pl.String) if a.dtype == pl.List else pl.String
+    return (a, b) if a.dtype == b.dtype else (a.cast(text), b.cast(text))
+
+
+def positions(keys: pl.Series, known: pl.Series) -> pl.Series:
+    """Where each key stands among the distinct `known`, or null."""
+    keys, known = comparable(keys, known)
+    return keys.replace_strict(known, pl.Series(np.arange(len(known), dtype=np.int32)), default=None).cast(pl.Int32)
 
 
 @dataclass(frozen=True)
@@ -72,8 +79,7 @@ class Labels:
             codes = (np.cumsum(seen, dtype=np.int32) - 1)[values]
             return cls(offsets, codes, pl.Series("species", np.flatnonzero(seen)))
         vocabulary = keys.unique().sort()
-        coded = keys.replace_strict(vocabulary, pl.Series(np.arange(len(vocabulary), dtype=np.int32)))
-        return cls(offsets, coded.cast(pl.Int32).to_numpy(writable=True), vocabulary)
+        return cls(offsets, positions(keys, vocabulary).to_numpy(writable=True), vocabulary)
 
     @classmethod
     def from_mask(cls, mask: np.ndarray, vocabulary: pl.Series) -> "Labels":

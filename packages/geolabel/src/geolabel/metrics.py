@@ -10,7 +10,7 @@ from geolabel.errors import InputError
 from geolabel.io.columns import listing
 from geolabel.io.reading import Reader
 from geolabel.io.tables import name_of
-from geolabel.labels import comparable, flatten
+from geolabel.labels import comparable, flatten, positions
 from geolabel.options import ReadOptions, Source
 from geolabel.proximity import partition
 
@@ -43,8 +43,7 @@ def score(
         known = None if pa is None else reader.read(pa, need_species=False)
     for line in [*predicted.summary, *actual.summary, *overlap_warning(predicted.table, actual.table)]:
         log.info(line)
-    ids, given = comparable(actual.table["survey_id"], predicted.table["survey_id"])
-    rows = ids.replace_strict(given, pl.Series(np.arange(len(given))), default=None)
+    rows = positions(ids := actual.table["survey_id"], predicted.table["survey_id"])
     if rows.has_nulls():
         lacking = ids.filter(rows.is_null()).to_list()
         raise InputError(f"{name_of(predictions)}: no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}")
@@ -67,8 +66,7 @@ def f1(hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def f1_per_survey(predicted: pl.Series, actual: pl.Series) -> np.ndarray:
     """The F1 of each pair of species lists."""
-    if predicted.dtype != actual.dtype:
-        predicted, actual = predicted.cast(pl.List(pl.String)), actual.cast(pl.List(pl.String))
+    predicted, actual = comparable(predicted, actual)
     hits = predicted.list.set_intersection(actual).list.len()
     return f1(hits.to_numpy(), (predicted.list.len() + actual.list.len()).to_numpy())
 

@@ -3,8 +3,9 @@
 Names are imported on first use, so that the networks and the training loop load without geolabel's libraries.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from geolabel.lazy import exports
 
 if TYPE_CHECKING:
     from tighnari_model.ablation import ablate as ablate
@@ -24,10 +25,4 @@ _MODULES = {
     "run": "pipeline",
     "train": "training.session",
 }
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'tighnari_model' has no attribute {name!r}")
-    return getattr(import_module(f"tighnari_model.{_MODULES[name]}"), name)
+__getattr__, __dir__, __all__ = exports(__name__, _MODULES)

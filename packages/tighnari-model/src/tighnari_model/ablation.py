@@ -21,7 +21,7 @@ from tighnari_model.config import Fusion
 from tighnari_model.data.store import IMAGE, Store
 from tighnari_model.data.surveys import Sparse, split
 from tighnari_model.folders import claim
-from tighnari_model.inference.prediction import Predictor
+from tighnari_model.inference.predictor import Predictor
 from tighnari_model.training.session import train
 
 log = logging.getLogger(__name__)

@@ -1,19 +1,13 @@
 """The `tighnari-model` command. Each subcommand hands its options to the public function of the same name."""
 
-from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from geolabel.console import application, is_first_process, reporting
+from geolabel.console import CommandLine, Options
 from typer import Argument, Option
 
-import tighnari_model
-
-app = application(
-    "tighnari-model",
-    "Train and run multimodal experts that predict which species grow at a place.",
-    "tighnari-model demo",
+cli = CommandLine(
+    "tighnari-model", "Train and run multimodal experts that predict which species grow at a place.", "demo"
 )
 
 Store = Annotated[Path, Option(help="The folder that prepare wrote.")]
@@ -28,24 +22,16 @@ Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
 
 
-def _wrote(result: Any, output: Path) -> None:
-    print(
-        *getattr(result, "summary", []),
-        f"Wrote {' and '.join(str(path) for path in result) if isinstance(result, list) else output}",
-        sep="\n",
-    )
-
-
-def _submitted(result: Any, output: Path) -> None:
+def _submitted(result: Any, options: Options) -> None:
     if isinstance(result, dict):
         from tighnari_model.pages import f1_rows
 
         for name, *figures in [["F1 on simulated data", "all", "near", "far"], *f1_rows(result)]:
             print(f"{name:22}", *(f"{figure:>6}" for figure in figures))
-    print(f"Wrote {output / 'report.html'} and {output / 'submission.csv'}")
+    print(f"Wrote {options['output'] / 'report.html'} and {options['output'] / 'submission.csv'}")
 
 
-def _compared(table: Any, output: Path) -> None:
+def _compared(table: Any, options: Options) -> None:
     print("| comparison | variant | F1 | near | far | BCE |\n| --- | --- | --- | --- | --- | --- |")
     for row in table.rows(named=True):
         cells = [
@@ -55,33 +41,15 @@ def _compared(table: Any, output: Path) -> None:
             for name, digits in {"f1": 3, "f1_near": 3, "f1_far": 3, "bce": 4}.items()
         ]
         print("|", " | ".join([row["comparison"], row["variant"], *cells]), "|")
-    print(f"Wrote {output / 'ablation.csv'}")
+    print(f"Wrote {options['output'] / 'ablation.csv'}")
 
 
-def command(example: str, show: Callable[[Any, Path], None] = _wrote) -> Callable[[Callable[..., None]], None]:
-    """Register a subcommand. The decorated function gives its options and help, and has no body of its own."""
-
-    def register(declaration: Callable[..., None]) -> None:
-        name = declaration.__name__
-
-        @wraps(declaration)
-        def run(**options: Any) -> None:
-            with reporting("geolabel", "tighnari_model"):
-                result = getattr(tighnari_model, name)(**options)
-            if is_first_process():
-                show(result, options["output"])
-
-        app.command(name, epilog=f"\b\nExample:\n  tighnari-model {name} {example}")(run)
-
-    return register
-
-
-@command("-o demo", _submitted)
+@cli.command("-o demo", _submitted)
 def demo(seed: Seed = 0, output: Folder = Path("demo")) -> None:
     """Simulate a small GeoLifeCLEF download, and run everything on it."""
 
 
-@command("GeoLifeCLEF25 -o run", _submitted)
+@cli.command("GeoLifeCLEF25 -o run", _submitted)
 def run(
     glc_dir: Annotated[Path, Argument(help="The unpacked download.")],
     preset: Preset = "default",
@@ -92,7 +60,7 @@ def run(
     """Go from a GeoLifeCLEF download to submission.csv. Finished steps are not repeated."""
 
 
-@command("--features predictors.csv --cube landsat=landsat.npz -o store")
+@cli.command("--features predictors.csv --cube landsat=landsat.npz -o store")
 def prepare(
     glc: Annotated[Path | None, Option(help="A GeoLifeCLEF download.")] = None,
     po: Annotated[Path | None, Option(help="With --glc: the aggregated PO surveys to pack.")] = None,
@@ -111,7 +79,7 @@ def prepare(
     """Pack features into a store. A source serves every set unless it names pa, po or sites."""
 
 
-@command("--store store --pa plots.csv --po records.csv -o model")
+@cli.command("--store store --pa plots.csv --po records.csv -o model")
 def train(
     store: Store,
     pa: Pa = None,
@@ -125,7 +93,7 @@ def train(
     """Train the experts that the data allow. The same command resumes."""
 
 
-@command("model --store store --sites sites.csv -o predictions.csv")
+@cli.command("model --store store --sites sites.csv -o predictions.csv")
 def predict(
     model: Model,
     store: Store,
@@ -146,7 +114,7 @@ def predict(
     """Predict each site's species."""
 
 
-@command("model --store grid-store --sites grid.parquet --species 'Carex flacca' -o range.png")
+@cli.command("model --store grid-store --sites grid.parquet --species 'Carex flacca' -o range.png")
 def map(
     model: Model,
     store: Store,
@@ -157,7 +125,7 @@ def map(
     """Draw a species' predicted range, as PNG and GeoTIFF."""
 
 
-@command("--store store --pa plots.csv --comparison fusion -o ablation", _compared)
+@cli.command("--store store --pa plots.csv --comparison fusion -o ablation", _compared)
 def ablate(
     store: Store,
     pa: Pa = None,
@@ -176,4 +144,4 @@ def ablate(
 
 def main() -> None:
     """Run the command line."""
-    app()
+    cli.app()

@@ -1,44 +1,34 @@
 """Everything that the model asks of geolabel. The answers are Parquet files, which the rest reads."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import geolabel
 import numpy as np
 import polars as pl
-from geolabel import earth
 from geolabel.blocks import block_of
 from geolabel.errors import InputError
-from geolabel.io.grouping import SAME_PLACE_M
 from geolabel.io.reading import Reader
 from geolabel.io.tables import name_of
-from geolabel.labels import comparable
 from geolabel.metrics import overlap_warning
-from geolabel.nearest import points_of
 from geolabel.options import Source, Strategy
 from geolabel.sitewise import swap_warning
 from geolabel.surveys import Surveys
 
-from tighnari_model.config import Config, Geography
-from tighnari_model.data import store as stores
+from tighnari_model.config import Geography
+from tighnari_model.data.store import PLACE
 from tighnari_model.data.surveys import split
-
-if TYPE_CHECKING:  # it imports torch, which `prepare` does not need
-    from tighnari_model.model_folder import ModelFolder
+from tighnari_model.model_folder import ModelFolder
 
 log = logging.getLogger(__name__)
 _LEAST_BLOCKS_PER_FOLD = 6
 
 
 def read(source: Source, *, sites: bool = False) -> Surveys:
-    """A survey table, with its summary logged."""
-    with Reader({}) as reader:
-        surveys = reader.read(source, "sites" if sites else "surveys")
-    if not isinstance(source, Surveys):
+    """A survey table. How it was read is logged, unless it is geolabel's own."""
+    surveys = Reader({}).read(source, "sites" if sites else "surveys")
+    if not (isinstance(source, Surveys) or surveys.provenance):
         log.info("\n".join(surveys.summary))
     return surveys
 
@@ -98,20 +88,20 @@ class Known:
     po: Surveys | None
 
     @classmethod
-    def of(cls, model: ModelFolder) -> Known:
+    def of(cls, model: ModelFolder) -> "Known":
         pa, po = model.surveys("pa"), model.surveys("vote-po")
         return cls(pa and geolabel.convert(pa), po and geolabel.convert(po))  # type: ignore[arg-type]
 
 
-def describe(sites: Surveys, known: Known, config: Config, folder: Path, *, neighbors: bool) -> None:
+def describe(sites: Surveys, known: Known, model: ModelFolder, folder: Path) -> None:
     """Write the sites' `partition`, `neighbors`, `pa-vote` and `po-vote`, as far as the model uses them."""
-    radius_km = config.geography.radius_km
+    config, radius_km = model.config, model.config.geography.radius_km
     if known.pa is not None:
         if "partition" in sites.table.columns:
             sites.write(folder / "partition.parquet")
         else:
             geolabel.partition(sites, pa=known.pa, radius_km=radius_km, output=folder / "partition.parquet")
-        if neighbors:
+        if model.uses_neighbors:
             geolabel.neighbors(sites, surveys=known.pa, radius_km=radius_km, output=folder / "neighbors.parquet")
     for name, voters, rule in (("pa", known.pa, config.near), ("po", known.po, config.far)):
         soft = config.decoding.rule == "blend"
@@ -127,12 +117,11 @@ def write_folds(model: ModelFolder) -> None:
     """For each fold, describe its validation surveys by its training surveys, and by nothing that they share."""
     config, known = model.config, Known.of(model)
     lead = geolabel.convert(model.surveys(next(iter(model.sets))))
-    neighbors = "near" in model.experts and config.near.neighbors
     for fold in range(max(model.experts.values())):
         train, validation = split(model.lead, fold)
         if len(train) < 2:
             raise InputError(f"the buffer leaves fold {fold} no surveys to train on: the study area is too small")
-        places = lead.table.select(stores.PLACE)
+        places = lead.table.select(PLACE)
         sites, training = Surveys(places[validation]), Surveys(lead.table[train])
         if known.pa is not None:
             usable = Known(training, known.po)
@@ -144,8 +133,8 @@ def write_folds(model: ModelFolder) -> None:
             apart = geolabel.partition(known.po, pa=strangers, radius_km=lead.provenance["parameters"]["buffer_km"])
             voters = apart.table.filter(partition="far")
             usable = Known(None, Surveys(voters) if voters.height else training)
-        describe(sites, usable, config, model.fold(fold), neighbors=neighbors)
-        if neighbors:
+        describe(sites, usable, model, model.fold(fold))
+        if model.uses_neighbors:
             # Plots cluster, so a survey's own block would give it closer neighbours than any site will have.
             geolabel.neighbors(
                 Surveys(places), surveys=training, radius_km=config.geography.radius_km,
@@ -160,7 +149,7 @@ def read_sites(source: Source, model: ModelFolder, known: Known) -> Surveys:
     for warning in swap_warning(table, (known.pa or known.po).table):  # type: ignore[union-attr]
         log.warning(warning)
     if known.pa is None or not {"partition", "distance_km"} <= set(table.columns):
-        return Surveys(table.select(stores.PLACE))
+        return Surveys(table.select(PLACE))
     if made.get("command") == "partition":
         other_radius = made["parameters"]["radius_km"] != radius_km
         other_surveys = made["inputs"]["pa"] != known.pa.digest
@@ -173,59 +162,4 @@ def read_sites(source: Source, model: ModelFolder, known: Known) -> Surveys:
             f"another radius than the model's {radius_km:g} km" if other_radius else "other PA surveys than the model's"
         )
         raise InputError(f"{name_of(source)}: this partition was made with {cause}; pass the plain sites instead")
-    return Surveys(table.select(*stores.PLACE, "distance_km", "partition"))
-
-
-def _clashes(a: pl.DataFrame, b: pl.DataFrame) -> pl.Series:
-    """The ids that two tables put at different places."""
-    ids = comparable(a["survey_id"], b["survey_id"])
-    both = (
-        a.select(ids[0], "lon", "lat").join(b.select(ids[1], "lon", "lat").drop_nulls(), "survey_id").sort("survey_id")
-    )
-    apart = earth.distance_km(points_of(both), points_of(both.select(lon="lon_right", lat="lat_right")))
-    return both["survey_id"].filter(apart * 1000 > SAME_PLACE_M)
-
-
-def check_places(store: stores.Store, sets: dict[str, pl.DataFrame], trained: ModelFolder | None = None) -> None:
-    """Refuse a store that would give a survey the features of another with the same id."""
-    others: list[tuple[str, pl.DataFrame, list[str] | None]] = []
-    if trained is not None:
-        digests = trained.manifest["shared_sources"]
-        others = [
-            (name, pl.read_parquet(trained.path / f"{name}.parquet", columns=[*stores.PLACE]), digests[name])
-            for name in digests
-        ]
-    for name, table in sets.items():
-        used = used_sources(store, name, table)
-        for source, rows in used:
-            mine = table.filter(rows)
-            if "lon" in source.index.column_names:
-                clashes = _clashes(mine, pl.DataFrame(source.index.select(stores.PLACE)))
-                if len(clashes):
-                    raise InputError(
-                        f"{store.folder}: {source.name} has survey {clashes[0]} at another place than set {name} has. "
-                        f"If sets reuse ids, give each its own source, as in --features {name}=FILE"
-                    )
-            elif source.set is None:
-                for other, theirs, shared in others:
-                    if (shared is None or source.digest in shared) and len(clashes := _clashes(mine, theirs)):
-                        raise InputError(
-                            f"{store.folder}: id {clashes[0]} is at one place in set {name} and another in set "
-                            f"{other}, but {source.name} serves both. Give each its own, as in --features {name}=FILE"
-                        )
-        if any(source.set is None for source, _ in used):
-            others.append((name, table, [source.digest for source, _ in used]))
-
-
-def used_sources(store: stores.Store, name: str, table: pl.DataFrame) -> list[tuple[stores.Source, np.ndarray]]:
-    """The sources that supply something to a set, each with a mask of the surveys that it supplies."""
-    ids, used = table.select("survey_id").to_arrow()["survey_id"], []
-    supplied: dict[str, np.ndarray] = {}
-    for source in store.serving(name):
-        has, new = source.rows(ids) >= 0, np.zeros(len(ids), bool)
-        for item in source.columns or [source.name]:
-            new |= has & ~supplied.setdefault(item, np.zeros(len(ids), bool))
-            supplied[item] = supplied[item] | has
-        if new.any():
-            used.append((source, new))
-    return used
+    return Surveys(table.select(*PLACE, "distance_km", "partition"))

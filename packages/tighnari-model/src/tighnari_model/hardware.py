@@ -1,6 +1,8 @@
 """The device, its precision, and this process's place under `torchrun`."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,9 +10,27 @@ from datetime import timedelta
 
 import torch
 from geolabel.errors import InputError
+from geolabel.parallel import slices
 from torch import distributed
 
 from tighnari_model.config import Runtime
+
+_TILE_CELLS = 1 << 18
+
+
+def tiles(values: torch.Tensor) -> list[slice]:
+    """Slices of rows to work through in turn. On a CPU each fits the cache, so that many passes over it are cheap."""
+    if values.device.type != "cpu":
+        return [slice(None)]
+    return slices(len(values), max(_TILE_CELLS // values.shape[1:].numel(), 1))
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc keep a step's freed tensors for the next. Paging them in again takes a quarter of a small step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 512 << 20)
+        mallopt(mmap_threshold, 32 << 20)  # the most that it allows
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,7 @@ class Hardware:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:  # torch has no public test for the CPU, and emulated bfloat16 is slower than float32
             native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            _keep_freed_memory()
         return cls(device, native if runtime.precision == "auto" else runtime.precision == "bfloat16")
 
     @property

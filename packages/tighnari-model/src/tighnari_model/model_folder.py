@@ -11,7 +11,7 @@ from geolabel.options import FilePath
 
 from tighnari_model.config import Config, Runtime, overlay
 from tighnari_model.data import surveys
-from tighnari_model.data.features import Schema, Sets
+from tighnari_model.data.schema import Schema, Sets
 from tighnari_model.folders import read_manifest
 
 
@@ -69,6 +69,11 @@ class ModelFolder:
         far = "po" in has and scheme != "pa"
         counts = {"near": config.near.models * near, "far": config.far.models * far}
         return {name: min(count, config.geography.folds) for name, count in counts.items() if count}
+
+    @property
+    def uses_neighbors(self) -> bool:
+        """Whether a network takes the neighbours' labels as an input."""
+        return "near" in self.experts and self.config.near.neighbors
 
     def network(self, expert: str, fold: int) -> Path:
         return self.path / f"{expert}-{fold}.safetensors"

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from geolabel.errors import InputError
 from geolabel.options import FilePath
-from geolabel.surveys import Surveys
 
 from tighnari_model import geography, pages, presets
 from tighnari_model.data import glc
@@ -37,7 +36,7 @@ def run(
         output: The folder for the store, the model, report.html and submission.csv.
     """
     folder, settings = Path(output), presets.read_settings(config)
-    presets.resolve(preset, settings)
+    presets.resolve(preset, settings)  # `merge` needs them checked
     resolved = presets.resolve(preset, presets.merge({"geography": {"patch_crs": glc.PATCH_CRS}}, settings))
     metadata = glc.metadata_files(Path(glc_dir))
     for needed in ("pa", "sites"):
@@ -51,7 +50,7 @@ def run(
             status, note = metadata["po"].stat(), folder / ".aggregated"
             stamp = repr((status.st_size, status.st_mtime_ns, resolved.geography))
             if not (balanced.exists() and strict.exists() and note.exists() and note.read_text() == stamp):
-                records: Surveys = geography.read(metadata["po"])
+                records = geography.read(metadata["po"])
                 geography.aggregate(records, "balanced", resolved.geography, balanced)
                 geography.aggregate(records, "strict", resolved.geography, strict)
                 write_text(note, stamp)

@@ -14,7 +14,7 @@ from geolabel.io.tables import name_of
 from geolabel.options import FilePath, Source
 from geolabel.reporting import html, maps
 
-from tighnari_model.inference.prediction import Predictor
+from tighnari_model.inference.predictor import Predictor
 
 
 def map(

@@ -7,7 +7,7 @@ from geolabel import earth
 from geolabel.errors import InputError
 from geolabel.io.columns import DERIVED
 from geolabel.io.records import Tally
-from geolabel.labels import list_column, offsets_of, run_starts
+from geolabel.labels import list_column, offsets_of, positions, run_starts
 from geolabel.options import ReadOptions
 
 SAME_PLACE_M = 100.0
@@ -60,7 +60,7 @@ def _lists(items: pl.DataFrame, survey: np.ndarray, surveys: int) -> list[pl.Ser
         codes = keys.to_numpy()
     else:
         vocabulary = keys.unique().sort()
-        codes = keys.replace_strict(vocabulary, pl.Series(np.arange(len(vocabulary)))).cast(pl.Int64).to_numpy()
+        codes = positions(keys, vocabulary).to_numpy()
     pairs = survey.astype(np.int64) << 32
     pairs |= codes
     if items.width > 1:

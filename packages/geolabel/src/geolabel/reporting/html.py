@@ -34,10 +34,10 @@ def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 4
     return axes
 
 
-def legend(axes: Any) -> None:
+def legend(axes: Any, columns: int = 2) -> None:
     """A legend below the chart, whose labels are shown as written."""
     with matplotlib.rc_context({"text.parse_math": False}):
-        axes.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+        axes.figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
 
 def picture(axes: Any, description: str) -> str:

@@ -69,18 +69,15 @@ def density(frame: Frame, points: np.ndarray, title: str) -> str:
     return html.picture(axes, f"Map of {title}")
 
 
-def layers(frame: Frame, sets: dict[str, tuple[np.ndarray, str]], title: str) -> str:
-    """A map of sets of points, each with its colour, the later over the earlier."""
-    axes, cells = html.chart(title, height=4.6), np.zeros((*frame.cells[::-1], 4))
-    for label, (points, colour) in sets.items():
-        cells[frame.counts(points) > 0] = to_rgba(colour)
-        axes.scatter([], [], marker="s", color=colour, label=f"{label} ({len(points):,})")
-    frame.draw(axes, cells)
-    axes.figure.legend(loc="outside lower center", ncols=len(sets), frameon=False, fontsize=9)
-    return html.picture(axes, f"Map of {title}")
-
-
 def near_and_far(pa: np.ndarray, sites: np.ndarray, near: np.ndarray, title: str) -> str:
     """A map of near and far sites over the PA surveys."""
-    sets = {"PA": (pa, "#c4c4c4"), "near": (sites[near], html.COLOURS[0]), "far": (sites[~near], html.COLOURS[1])}
-    return layers(Frame(np.vstack([pa, sites])), {label: part for label, part in sets.items() if len(part[0])}, title)
+    layers = [("PA", pa, "#c4c4c4"), ("near", sites[near], html.COLOURS[0]), ("far", sites[~near], html.COLOURS[1])]
+    frame = Frame(np.vstack([pa, sites]))
+    axes, cells = html.chart(title, height=4.6), np.zeros((*frame.cells[::-1], 4))
+    for label, points, colour in layers:
+        if len(points):
+            cells[frame.counts(points) > 0] = to_rgba(colour)
+            axes.scatter([], [], marker="s", color=colour, label=f"{label} ({len(points):,})")
+    frame.draw(axes, cells)
+    html.legend(axes, columns=3)
+    return html.picture(axes, f"Map of {title}")

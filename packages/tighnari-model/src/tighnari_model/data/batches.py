@@ -1,12 +1,11 @@
 """Whole batches, sliced from memory maps on a background thread, and made dense on the device."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from geolabel.parallel import imap
 from torch import Tensor
 
 from tighnari_model.data.features import Features
@@ -66,20 +65,12 @@ class Loader:
 
     def __call__(self, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
         """A batch for each array of rows."""
-        if not self.hardware.cuda:  # the arithmetic has every core, so a second thread would only contend
-            yield from (self._finish(self._slice(rows)) for rows in batches)
-            return
-        with ThreadPoolExecutor(PREFETCH, initializer=torch.cuda.set_device, initargs=(self.hardware.device,)) as pool:
-            pending: deque[Future[dict[str, Tensor]]] = deque()
-            for rows in batches:
-                pending.append(pool.submit(self._slice, rows))
-                if len(pending) > PREFETCH:
-                    yield self._finish(pending.popleft().result())
-            while pending:
-                yield self._finish(pending.popleft().result())
+        threads = PREFETCH if self.hardware.cuda else 1  # on a CPU, slicing ahead would only contend for the cores
+        return map(self._finish, imap(self._slice, list(batches), threads, None))
 
     def _slice(self, rows: np.ndarray) -> dict[str, Tensor]:
-        pinned = self.hardware.cuda
+        if pinned := self.hardware.cuda:
+            torch.cuda.set_device(self.hardware.device)  # or this thread would pin through the first card
         small = {"rows": rows, "table": self.features.table[rows]}
         large = {}
         for name, array in self.features.arrays.items():

@@ -6,17 +6,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LOW, _STEP, _PIECES = -12.0, 1.0, 18
+_LOW, _PIECES = -12.0, 18  # each piece is one logit wide
 _PAIRS = 200_000
 
 
 def calibrate(scores: Tensor, curve: list[float] | Tensor) -> Tensor:
     """Probabilities, by a rising curve that is piecewise linear from logit to logit. It never changes a ranking."""
     knots = torch.as_tensor(curve, device=scores.device)
-    position = (scores.logit(1e-7) - _LOW) / _STEP
-    piece = position.floor().clamp(0, _PIECES - 1)
-    index = piece.long()
-    return (knots[index] + knots.diff()[index] * (position - piece)).sigmoid()
+    slopes = knots.diff()
+    intercepts = knots[:-1] - slopes * torch.arange(_PIECES, device=scores.device)
+    position = scores.logit(1e-7).sub_(_LOW).flatten()
+    piece = position.clamp(0, _PIECES - 1).int()
+    return intercepts.index_select(0, piece).addcmul(slopes.index_select(0, piece), position).sigmoid_().view_as(scores)
 
 
 def sample_pairs(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,8 +49,8 @@ def fit_curve(scores: Tensor, labels: Tensor, weights: Tensor) -> list[float]:
     parameters, positives = torch.zeros(_PIECES + 1, requires_grad=True), found.sum().clamp(min=1)
 
     def curve() -> Tensor:
-        rises = torch.cat([torch.zeros(1), (parameters[1:].clamp(-3, 3).exp() * _STEP).cumsum(0)])
-        return rises - rises[_PIECES // 2] + _LOW + _STEP * (_PIECES // 2) + parameters[0]
+        rises = torch.cat([torch.zeros(1), parameters[1:].clamp(-3, 3).exp().cumsum(0)])
+        return rises - rises[_PIECES // 2] + _LOW + _PIECES // 2 + parameters[0]
 
     def loss() -> Tensor:
         p = calibrate((bins / 50).sigmoid(), curve()).clamp(1e-12, 1 - 1e-6)

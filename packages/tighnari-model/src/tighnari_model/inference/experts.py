@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tighnari_model.config import Config
+from tighnari_model.hardware import tiles
 from tighnari_model.inference import decode
 from tighnari_model.inference.calibrate import blend, calibrate, fit_curve, fit_weights, sample_pairs
 
@@ -36,11 +37,7 @@ def apply(
         if only is not None:
             probabilities = calibrate(scores(only, sites), curves[only])
         else:
-            members = torch.stack([calibrate(scores(name, sites), curve) for name, curve in curves.items()])
-            mixed = blend(members, _farness(distance_km, config)[:, None].to(members.device), decoder["weights"])
-            if unseen := decoder.get("po_only"):  # members that learnt from PA alone have no say on these species
-                mixed[:, unseen] = members[list(curves).index("far")][:, unseen]
-            probabilities = calibrate(mixed, decoder["final"])
+            probabilities = _mixture(decoder, [scores(name, sites) for name in curves], _farness(distance_km, config))
         return probabilities, decode.expected_f1(probabilities, decoder["size_scale"], decoder["allow_empty"])
     sides, parts = _sides(distance_km, config), []
     for side, rows in sides.items():
@@ -52,6 +49,22 @@ def apply(
         parts.append((calibrate(raw, curves[route["expert"]]), chosen))
     order = torch.from_numpy(np.argsort(np.concatenate(list(sides.values()))))
     return torch.cat([part[0] for part in parts])[order], torch.cat([part[1] for part in parts])[order]
+
+
+def _mixture(decoder: Decoder, scores: list[Tensor], farness: Tensor) -> Tensor:
+    """The blend's probabilities, from each member's scores."""
+    result, names = torch.empty_like(scores[0]), list(decoder["curves"])
+    curves, weights, final = map(
+        result.new_tensor, ([*decoder["curves"].values()], decoder["weights"], decoder["final"])
+    )
+    unseen, farness = torch.tensor(decoder.get("po_only", []), device=result.device), farness.to(result.device)
+    for rows in tiles(result):
+        members = torch.stack([calibrate(own[rows], curve) for own, curve in zip(scores, curves, strict=True)])
+        mixed = blend(members, farness[rows, None], weights)
+        if len(unseen):  # members that learnt from PA alone have no say on these species
+            mixed[:, unseen] = members[names.index("far")][:, unseen]
+        result[rows] = calibrate(mixed, final)
+    return result
 
 
 def tune(config: Config, scores: dict[str, Tensor], labels: Tensor, distance_km: np.ndarray) -> Decoder:

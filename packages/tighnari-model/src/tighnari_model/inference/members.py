@@ -20,7 +20,7 @@ VOTES = ("pa-vote", "po-vote")
 
 
 class Trees(Protocol):
-    def scores(self, table: np.ndarray) -> np.ndarray: ...
+    def scores(self, table: np.ndarray, species: int) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Members:
         if name in self.experts:
             return expert_scores(self.experts[name], self.loader, self.rows[sites])
         if name == "trees" and self.trees is not None:
-            values = self.trees.scores(self.loader.features.table[self.rows[sites]])
+            values = self.trees.scores(self.loader.features.table[self.rows[sites]], self.loader.species)
         else:
             values = self.context.lists[name].dense(sites, self.loader.species)
         return torch.from_numpy(values).to(self.loader.hardware.device, torch.float32)

@@ -39,7 +39,7 @@ def finish(model: ModelFolder, features: Features, hardware: Hardware) -> expert
             for name, count in model.experts.items()
             if fold < count
         }
-        forest = Forest.fit(features, labels, train, species, -(-trees // 2), seed) if trees else None
+        forest = Forest.fit(features, labels, train, -(-trees // 2), seed) if trees else None
         context = Context.read(model.fold(fold), len(validation), model.vocabulary)
         members = Members(networks, forest, features, validation, context, hardware, species)
         sites = np.arange(len(validation))[:: len(validation) * species * folds // _CELLS + 1]
@@ -48,9 +48,7 @@ def finish(model: ModelFolder, features: Features, hardware: Hardware) -> expert
         rows.append(validation[sites])
         distances.append(context.distance_km[sites])
     if trees:
-        Forest.fit(features, labels, np.arange(len(model.lead)), species, trees, seed).save(
-            model.path / "trees.safetensors"
-        )
+        Forest.fit(features, labels, np.arange(len(model.lead)), trees, seed).save(model.path / "trees.safetensors")
     scores = {name: torch.cat(parts.pop(name)) for name in list(parts)}
     held_out, distance_km = np.concatenate(rows), np.concatenate(distances)
     truth = torch.from_numpy(labels.dense(held_out, species))

@@ -7,20 +7,40 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tighnari_model.config import Loss
+from tighnari_model.hardware import tiles
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Binary cross-entropy from one sigmoid. Torch's own takes half of a small network's step on a CPU."""
+    """Binary cross-entropy and its slopes in one sweep, a tile at a time. Autograd would take ten times as long.
+
+    With p the chance of presence, d that of a record and r = (pd - label) / (1 - pd), the slopes along their
+    logits are r (1 - p) and r (1 - d).
+    """
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
-        p = (logits := logits.clamp(min=-80)).sigmoid()
-        context.save_for_backward(p - labels)
-        return p.log_().neg_().add_(logits).addcmul_(logits, labels, value=-1)
+    def forward(context: Any, logits: Tensor, labels: Tensor, noticed: Tensor | None) -> Tensor:
+        total, slopes = labels.new_zeros(()), torch.empty_like(logits)
+        noticed_slopes = None if noticed is None else torch.empty_like(noticed)
+        for rows in tiles(logits):
+            label, p = labels[rows, None], logits[rows].float().clamp(-30, 15).sigmoid_()
+            if noticed is None or noticed_slopes is None:
+                found, missed = p, 1 - p
+                slopes[rows] = p - label
+            else:
+                d = noticed[rows].clamp(min=-30).sigmoid_()
+                found = p * d[:, None]
+                missed = 1 - found
+                r = (found - label).div_(missed)
+                noticed_slopes[rows] = r.sum(dim=1) * (1 - d)
+                slopes[rows] = r.mul_(p.neg_().add_(1))
+            total -= torch.lerp(missed.log_(), found.log_(), label).sum()
+        context.save_for_backward(slopes, noticed_slopes)
+        return total
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * context.saved_tensors[0], None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        slopes, noticed_slopes = context.saved_tensors
+        return gradient * slopes, None, None if noticed_slopes is None else gradient * noticed_slopes
 
 
 def _is_cross_entropy(config: Loss) -> bool:
@@ -38,8 +58,6 @@ def best_constant(frequencies: Tensor, config: Loss) -> Tensor:
 def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
     """Ridnik et al.'s loss for each logit, in float32. The labels weigh its two terms, so they may be soft."""
     logits, labels = logits.float(), labels.expand_as(logits)
-    if _is_cross_entropy(config):
-        return _CrossEntropy.apply(logits, labels)
     p = logits.sigmoid()
     positive = -functional.logsigmoid(logits)
     if config.gamma_positive:
@@ -49,10 +67,26 @@ def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
     return labels * positive + (1 - labels) * shifted**config.gamma_negative * negative
 
 
-class Detection(nn.Module):
-    """Turns the logit that a species grows in a patch into the logit that someone recorded it there.
+def batch_loss(
+    logits: Tensor, labels: Tensor, config: Loss, noticed: Tensor | None = None, counted: Tensor | None = None
+) -> Tensor:
+    """The loss of `logits` (batch, members, species), averaged over the members and summed over the rest.
 
-    The chance of a record is learnt for each species, and rises with the number of surveys merged. A species
+    The others are (batch, species). With `noticed` from `Detection`, a label is a record, not a presence.
+    Only the labels that are `counted` cost anything.
+    """
+    if _is_cross_entropy(config) and counted is None:
+        return _CrossEntropy.apply(logits, labels, noticed) / logits.shape[1]
+    if noticed is not None:  # the logit of the two chances' product
+        logits = -torch.logaddexp(-logits.float(), functional.softplus(-logits.float()) - noticed[:, None])
+    losses = asymmetric_loss(logits, labels[:, None], config)
+    return (losses if counted is None else losses * counted[:, None]).sum() / logits.shape[1]
+
+
+class Detection(nn.Module):
+    """The logit that someone recorded a species in a patch where it grows. (batch,) -> (batch, species)
+
+    That chance is learnt for each species, and rises with the number of surveys merged. A species
     that is seldom noticed, or a patch that is seldom visited, then costs little as a negative.
     """
 
@@ -80,8 +114,7 @@ class Detection(nn.Module):
         self.shared.copy_(options[best])
         return float(means[best] * po.sum() + (~po).sum())
 
-    def forward(self, logits: Tensor, effort: Tensor) -> Tensor:
-        """`logits` is (batch, members, species). An `effort` of 0 marks a PA survey, which misses nothing."""
-        logits, effort = logits.float(), effort[:, None, None]
-        noticed = self.shared + self.own + self.slope * effort.clamp(min=1).log()
-        return torch.where(effort > 0, -torch.logaddexp(-logits, functional.softplus(-logits) - noticed), logits)
+    def forward(self, effort: Tensor) -> Tensor:
+        """An `effort` of 0 marks a PA survey, which misses nothing."""
+        noticed = self.shared + self.own + self.slope * effort[:, None].clamp(min=1).log()
+        return torch.where(effort[:, None] > 0, noticed, 100.0)

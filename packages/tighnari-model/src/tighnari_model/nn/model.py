@@ -9,20 +9,22 @@ import torch
 from geolabel.errors import InputError, naming
 from geolabel.files import whole
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from tighnari_model.config import Config
 from tighnari_model.data.batches import Batch
-from tighnari_model.data.features import Features, Schema
+from tighnari_model.data.features import Features
+from tighnari_model.data.schema import Schema
 from tighnari_model.data.store import IMAGE
 from tighnari_model.data.surveys import Sparse
+from tighnari_model.hardware import tiles
 from tighnari_model.nn.fusion import fusion_blocks
 from tighnari_model.nn.head import Head
 from tighnari_model.nn.image import augment, image_encoder
 from tighnari_model.nn.losses import Detection
 from tighnari_model.nn.scaling import ChannelScaler, TableScaler
-from tighnari_model.nn.tabular import table_encoder
+from tighnari_model.nn.tabular import TableEncoder
 from tighnari_model.nn.temporal import cube_encoder
 
 
@@ -62,7 +64,7 @@ class Network(nn.Module):
         self.encoders = nn.ModuleList(encoders)
         widths = {_modality(name): encoder.width for name, encoder in zip(sizes.arrays, encoders, strict=True)}
         self.table_scaler = TableScaler(schema, sizes.columns, sizes.gaps)
-        self.table = table_encoder(self.table_scaler.width, config.table) if self.table_scaler.width else None
+        self.table = TableEncoder(self.table_scaler.width, config.table) if self.table_scaler.width else None
         self.neighbors = nn.Linear(sizes.species, config.table.width) if sizes.neighbors else None
         if self.table is not None or self.neighbors is not None:
             widths["table"] = config.table.width
@@ -129,7 +131,7 @@ class Network(nn.Module):
         return scaled
 
     def forward(self, batch: Batch) -> Tensor:
-        """The logits for a scaled batch. Where it has `effort`, they are those of a record, not of a presence."""
+        """The logits of presence for a scaled batch."""
         everyone = torch.ones(len(batch.table), dtype=torch.bool, device=batch.table.device)
         parts = []  # modality, tokens, and the surveys that have them
         for name, encoder in zip(self.sizes.arrays, self.encoders, strict=True):
@@ -151,8 +153,11 @@ class Network(nn.Module):
         if self.table is not None:
             pooled.append(fused[-1] if self.config.table.member_losses else fused[-1].mean(dim=1))
         hidden = [part if part.ndim == 3 else part[:, None] for part in pooled]
-        logits = self.head(sum(hidden[1:], hidden[0]))
-        return logits if self.detection is None or batch.effort is None else self.detection(logits, batch.effort)
+        return self.head(sum(hidden[1:], hidden[0]))
+
+    def noticed(self, batch: Batch) -> Tensor | None:
+        """The logits that a species which is present was recorded, if the network learns them. (batch, species)"""
+        return None if self.detection is None or batch.effort is None else self.detection(batch.effort)
 
     def _fuse(self, parts: list[tuple[str, Tensor, Tensor]]) -> list[Tensor]:
         groups = [[at for at, part in enumerate(parts) if part[0] == name] for name in self.order]
@@ -169,12 +174,14 @@ class Network(nn.Module):
 
     def scores(self, batch: Batch) -> Tensor:
         """The members' mean output for a raw batch, from 0 to 1. (batch, species)"""
-        return self(self.scale(batch)).float().sigmoid().mean(dim=1)
+        logits = self(self.scale(batch))
+        return torch.cat([logits[rows].float().sigmoid().mean(dim=1) for rows in tiles(logits)])
 
     def save(self, path: Path) -> None:
         with whole(path) as scratch:
             weights = {name: tensor.contiguous() for name, tensor in self.state_dict().items()}
-            save_file(weights, scratch, {"sizes": json.dumps(asdict(self.sizes))})
+            # `save_file` would make a file that only its owner can read.
+            scratch.write_bytes(save(weights, {"sizes": json.dumps(asdict(self.sizes))}))
 
     @classmethod
     def load(cls, path: Path, config: Config, schema: Schema) -> "Network":

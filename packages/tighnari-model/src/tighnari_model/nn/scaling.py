@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tighnari_model.data.features import Features, Gathered, Schema
+from tighnari_model.data.features import Features, Gathered
+from tighnari_model.data.schema import Schema
 
 KNOTS = 64
 _FIT_ROWS = 50_000

@@ -1,24 +1,48 @@
 """TabM, as an encoder of a table's row into one token per ensemble member."""
 
+import torch
 from rtdl_num_embeddings import PeriodicEmbeddings
-from tabm import TabM
+from tabm import make_tabm_backbone
+from torch import Tensor, nn
 
 from tighnari_model.config import Table
 
 
-def table_encoder(columns: int, config: Table) -> TabM:
+class Dropout(nn.Dropout):
+    """Dropout that draws four 16-bit numbers at once on a CPU, where torch's own takes a fifth of a step."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        draws = torch.randint(-(2**63), 2**63 - 1, (values.numel() // 4 + 1,)).view(torch.int16)[: values.numel()]
+        return values * (draws >= int(self.p * 2**16) - 2**15).view_as(values).to(values.dtype) / (1 - self.p)
+
+
+class TableEncoder(nn.Module):
     """(batch, columns) -> (batch, members, width)"""
-    embeddings = None
-    if config.embedding:
-        embeddings = PeriodicEmbeddings(
-            columns, config.embedding, n_frequencies=16, frequency_init_scale=0.06, lite=False
+
+    def __init__(self, columns: int, config: Table) -> None:
+        super().__init__()
+        self.members, each = config.members, config.embedding or 1
+        self.embeddings: nn.Module = nn.Identity()
+        if config.embedding:
+            self.embeddings = PeriodicEmbeddings(columns, each, n_frequencies=16, frequency_init_scale=0.06, lite=False)
+        self.backbone = make_tabm_backbone(
+            d_in=columns * each,
+            n_blocks=config.blocks,
+            d_block=config.width,
+            dropout=config.dropout,
+            k=config.members,
+            start_scaling_init="normal" if config.embedding else "random-signs",
+            start_scaling_init_chunks=[each] * columns,
         )
-    return TabM.make(
-        n_num_features=columns,
-        d_out=None,
-        num_embeddings=embeddings,
-        k=config.members,
-        d_block=config.width,
-        n_blocks=config.blocks,
-        dropout=config.dropout,
-    )
+        for block in self.backbone.blocks:
+            block[-1] = Dropout(block[-1].p)
+
+    def forward(self, table: Tensor) -> Tensor:
+        # Autocast leaves the members' scalings in float32, and those cost more than the matrix products.
+        device = table.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else table.dtype
+        weights = {name: weight.to(dtype) for name, weight in self.backbone.named_parameters()}
+        rows = self.embeddings(table).flatten(1).to(dtype)
+        return torch.func.functional_call(self.backbone, weights, rows[:, None].expand(-1, self.members, -1))

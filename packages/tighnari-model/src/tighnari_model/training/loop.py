@@ -22,7 +22,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tighnari_model.data.batches import Batch, Loader
 from tighnari_model.data.store import IMAGE
-from tighnari_model.nn.losses import asymmetric_loss
+from tighnari_model.nn.losses import batch_loss
 from tighnari_model.nn.model import Network
 from tighnari_model.training import checkpoint
 
@@ -69,12 +69,12 @@ class Trainer:
         # Checkpoints hold `network`, never these wrappers, whose names for the weights differ.
         self.parallel = DistributedDataParallel(network, gradient_as_bucket_view=True) if world > 1 else None
         self.forward: Callable[[Batch], Tensor] = self.parallel or network
-        self.loss: Callable[..., Tensor] = asymmetric_loss
+        self.loss: Callable[..., Tensor] = batch_loss
         if runtime.compile == "on" or (
             runtime.compile == "auto" and self.hardware.cuda and self.steps >= _COMPILE_FROM_STEPS
         ):
             torch.compiler.reset()  # or earlier networks would use up its allowance of compilations
-            self.forward, self.loss = (torch.compile(self.forward, dynamic=False), torch.compile(asymmetric_loss))
+            self.forward, self.loss = (torch.compile(self.forward, dynamic=False), torch.compile(batch_loss))
 
     def _groups(self) -> list[dict[str, Any]]:
         arrays = self.network.sizes.arrays
@@ -86,15 +86,17 @@ class Trainer:
             groups.setdefault((rate, decay), []).append(weight)
         return [{"params": weights, "peak": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()]
 
-    def fit(self, validation: np.ndarray, path: Path, on_epoch: Callable[[list[dict[str, Any]]], None]) -> None:
-        """Train from the checkpoint at `path`, if there is one, to the stage's end."""
+    def fit(
+        self, validation: np.ndarray, path: Path, task: str, on_epoch: Callable[[list[dict[str, Any]]], None]
+    ) -> None:
+        """Train from the checkpoint at `path`, if there is one, to the stage's end. Progress is shown as `task`."""
         if path.exists():
             self._restore(path)
             log.info("Resuming %s at step %d of %d", self.stage.name, self.step, self.steps)
         saved = monotonic()
         while not self._finished():
             for _ in self.epoch():
-                report_progress(self.stage.name, self.step, self.steps)
+                report_progress(task, self.step, self.steps)
                 ended = self.step % self.per_epoch == 0
                 if ended or self.step % _SYNC_STEPS == 0 or not self.hardware.cuda:
                     due = monotonic() - saved >= self.config.runtime.checkpoint_seconds and self.hardware.rank == 0
@@ -105,7 +107,7 @@ class Trainer:
                     if save:
                         self._save(path, 0.0 if ended else loss_sum)
                         saved = monotonic()
-        report_progress(self.stage.name, self.steps, self.steps)
+        report_progress(task, self.steps, self.steps)
         if self.best:
             self.network.load_state_dict(self.best)
         elif self.average:
@@ -146,8 +148,7 @@ class Trainer:
                 labels = torch.maximum(labels, (taught > _TEACHER_POSITIVE).float())
                 counted = (labels > 0) | (taught < _TEACHER_NEGATIVE)
             logits = self.forward(batch)
-        losses = self.loss(logits, labels[:, None], self.config.loss)
-        return (losses if counted is None else losses * counted[:, None]).sum() / logits.shape[1]
+        return self.loss(logits, labels, self.config.loss, self.network.noticed(batch), counted)
 
     def _update(self) -> None:
         warm_up = max(self.steps // 20, 1)
@@ -202,9 +203,11 @@ class Trainer:
         share, total = (rows[self.hardware.rank :: self.hardware.world], torch.zeros((), device=self.hardware.device))
         for raw in self.loader(share[at : at + self.micro_batch] for at in range(0, len(share), self.micro_batch)):
             with self.hardware.autocast():
-                logits = self.network.scores(raw).logit(1e-7)
+                logits = self.network.scores(raw).logit(1e-7)[:, None]
             assert raw.labels is not None
-            total += asymmetric_loss(logits, raw.labels[:, self.network.species], self.config.loss).sum()
+            total += batch_loss(
+                logits, raw.labels[:, self.network.species], self.config.loss, self.network.noticed(raw)
+            )
         return self.hardware.total(total).item() / len(rows)
 
     def _finished(self) -> bool:

@@ -17,7 +17,9 @@ from geolabel.surveys import Surveys
 
 from tighnari_model import geography, presets
 from tighnari_model.config import Runtime
-from tighnari_model.data.features import Features, Schema
+from tighnari_model.data.features import Features
+from tighnari_model.data.identity import check_places
+from tighnari_model.data.schema import Schema
 from tighnari_model.data.store import Store
 from tighnari_model.data.surveys import read, vocabulary_of
 from tighnari_model.folders import claim, read_manifest, write_manifest
@@ -109,22 +111,16 @@ def _begin(
     config = presets.resolve(preset, presets.merge(*layers), **counts, gpu=hardware.cuda)
     if config.training.scheme not in ("experts", *counts) and len(counts) < 2:
         raise InputError(f"training.scheme {config.training.scheme} needs both --pa and --po")
-    geography.check_places(store, {name: sets[name].table for name in counts})
+    shared = check_places(store, {name: sets[name].table for name in counts})
     geography.write_sets(sets, config.geography, seed, folder)
     tables = {name: read(folder / f"{name}.parquet") for name in ("pa", "po", "vote-po") if name in sets}
     pq.write_table(pa.table({"species": vocabulary_of(list(tables.values()))}), folder / "species.parquet")
-    shared = {
-        name: [
-            source.digest for source, _ in geography.used_sources(store, name, sets[name].table) if source.set is None
-        ]
-        for name in counts
-    }
     manifest = {
         "request": request,
         "config": asdict(replace(config, runtime=Runtime())),
         "schema": asdict(Schema.infer(store, {name: tables[name] for name in counts}, config.table)),
         "surveys": list(sets),
-        "shared_sources": {name: digests for name, digests in shared.items() if digests},
+        "shared_sources": shared,
     }
     model = ModelFolder(folder, manifest)
     shutil.rmtree(model.work, ignore_errors=True)
@@ -154,7 +150,12 @@ def _complete(model: ModelFolder, store: Store, hardware: Hardware) -> None:
                     f"{lacking:,} of {len(table):,} {set_name.upper()} surveys have no {name}, and learn from the rest."
                 )
         start += len(table)
-    log.info("Training on %s in %s", hardware.device, "bfloat16" if hardware.bfloat16 else "float32")
+    surveys = " and ".join(f"{len(table):,} {name.upper()}" for name, table in model.sets.items())
+    inputs = [f"{len(model.schema.numeric) + len(model.schema.categories)} columns", *features.arrays]
+    log.info(
+        f"Training on {hardware.device} in {'bfloat16' if hardware.bfloat16 else 'float32'}: {surveys} surveys, "
+        f"{len(model.vocabulary):,} species; inputs: {', '.join(inputs)}"
+    )
     train_experts(model, features, hardware)
     if hardware.rank == 0:
         decoder = tuning.finish(model, features, hardware)

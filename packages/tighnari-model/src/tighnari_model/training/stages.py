@@ -53,18 +53,17 @@ def train_experts(model: ModelFolder, features: Features, hardware: Hardware) ->
     """Train every network that is not yet saved."""
     labels, effort = labels_of(model)
     loader = Loader(features, hardware, len(model.vocabulary), {"labels": labels}, effort, resident=True)
-    for expert, count in model.experts.items():
-        for fold in range(count):
-            if not model.network(expert, fold).exists():
-                loader.lists = {"labels": labels}
-                if expert == "near" and model.config.near.neighbors:
-                    loader.lists["neighbors"] = read_sparse(
-                        model.fold(fold) / "training-neighbors.parquet", model.vocabulary, "weight"
-                    )
-                _train_network(model, loader, expert, fold)
+    networks = [(expert, fold) for expert, count in model.experts.items() for fold in range(count)]
+    for number, (expert, fold) in enumerate(networks, 1):
+        if not model.network(expert, fold).exists():
+            loader.lists = {"labels": labels}
+            if expert == "near" and model.uses_neighbors:
+                path = model.fold(fold) / "training-neighbors.parquet"
+                loader.lists["neighbors"] = read_sparse(path, model.vocabulary, "weight")
+            _train_network(model, loader, expert, fold, f"Network {number} of {len(networks)}")
 
 
-def _train_network(model: ModelFolder, loader: Loader, expert: str, fold: int) -> None:
+def _train_network(model: ModelFolder, loader: Loader, expert: str, fold: int, title: str) -> None:
     stages, hardware = schedule(model, expert, fold), loader.hardware
     validation = split(model.lead, fold)[1]
     validation = validation[:: len(validation) // _VALIDATION_ROWS + 1]
@@ -87,12 +86,15 @@ def _train_network(model: ModelFolder, loader: Loader, expert: str, fold: int) -
         if teaching and number == 1:
             stage = replace(stage, teacher=Network.load(results[0], model.config, model.schema).to(hardware.device))
         trainer = Trainer(network, loader, stage, [*seed, number])
-        trainer.fit(validation, path, partial(_record, model, stage.name) if hardware.rank == 0 else lambda _: None)
+        task = f"{title}, {stage.name}"
+        trainer.fit(
+            validation, path, task, partial(_record, model, stage.name) if hardware.rank == 0 else lambda _: None
+        )
         hardware.wait()
         if hardware.rank == 0:
             network.save(result)
         hardware.wait()
-        log.info("Trained %s: %d epochs on %s surveys", stage.name, len(trainer.history), f"{len(stage.rows):,}")
+        log.info(f"{task}: trained on {len(stage.rows):,} surveys, to epoch {len(trainer.history)}")
     if hardware.rank == 0:
         shutil.rmtree(scratch, ignore_errors=True)
 
