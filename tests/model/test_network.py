@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from networks import build, untrained
 from tighnari_model import hardware, presets
 from tighnari_model.config import Cubes, Fusion, Image, Loss
+from tighnari_model.data.surveys import Sparse
 from tighnari_model.nn.fusion import CrossAttention
+from tighnari_model.nn.head import Head
 from tighnari_model.nn.image import image_encoder
 from tighnari_model.nn.losses import Detection, asymmetric_loss, batch_loss, best_constant
 from tighnari_model.nn.tabular import Dropout
@@ -103,6 +105,17 @@ def test_a_sure_mistake_keeps_its_gradient(noticed):
 def test_effort_raises_the_chance_of_a_record_up_to_that_of_presence():
     chances = Detection(1)(torch.tensor([0.0, 1, 10, 1e6])).sigmoid().flatten().tolist()
     assert chances[0] == 1 and chances[1] == 0.5 and chances[1] < chances[2] < chances[3] <= 1
+
+
+def test_associates_are_the_species_most_often_found_together():
+    present, rows = np.random.default_rng(0).random((60, 14)) < 0.3, np.arange(5, 50)
+    present[rows, 4] = False
+    species, lengths = np.delete(np.arange(14), 4), np.append(0, present.sum(axis=1))
+    labels = Sparse(lengths.cumsum(), present.nonzero()[1], np.ones(present.sum(), np.float32))
+    (head := Head(3, 13, Loss(cooccurrence=1))).fit(labels, rows, species, len(rows))
+    columns = torch.nn.functional.normalize(torch.tensor(present[rows][:, species].T).float())
+    cosines = (columns @ columns.T).fill_diagonal_(0)
+    torch.testing.assert_close(cosines.gather(1, head.associates), cosines.topk(8).values)
 
 
 def test_dropout_drops_its_share_in_every_position():

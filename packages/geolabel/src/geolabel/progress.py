@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 _QUIET_S = 1.0
-_PLAIN_EVERY_S = 10.0
+_SOONEST_S, _LATEST_S = 10.0, 600.0  # between plain lines, which thin out as a task goes on
 
 
 class Printer(logging.Handler):
@@ -34,10 +34,11 @@ class Printer(logging.Handler):
 
     def _describe(self, task: str, done: int, total: int) -> None:
         since, first = self.tasks.setdefault(task, (monotonic(), done))
+        spent = monotonic() - since
         if done >= total:
             del self.tasks[task]
-        elif done > first and monotonic() - self.printed > _PLAIN_EVERY_S:
-            left = timedelta(seconds=round((monotonic() - since) * (total - done) / (done - first)))
+        elif done > first and monotonic() - self.printed > min(max(_SOONEST_S, spent / 4), _LATEST_S):
+            left = timedelta(seconds=round(spent * (total - done) / (done - first)))
             self._print(f"{task}: {done / total:.0%}, about {left} left")
 
     def _draw(self, task: str, done: int, total: int) -> None:

@@ -16,6 +16,7 @@ from geolabel.io import archives, values
 from geolabel.io.columns import DERIVED, find_layout, key, listing, names_degrees
 from geolabel.io.tables import check_memory, name_of, open_table
 from geolabel.options import Source
+from geolabel.parallel import imap
 
 from tighnari_model.data import formats
 from tighnari_model.data.store import IMAGE
@@ -79,14 +80,20 @@ def feature_table(
         if len(set(names)) < len(names) or not names:
             raise InputError("two of its columns have one name" if names else "it has no column of predictors")
         frame = table.load([roles["id"], *place.values(), *names])
-        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+        if frame[roles["id"]].has_nulls():
+            frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
         ids = values.keys(frame[roles["id"]]).alias("survey_id")
         if ids.has_nulls() or ids.is_empty():
             raise InputError(
                 f"data row {ids.is_null().arg_true()[0] + 1} has no survey id" if len(ids) else "it has no rows"
             )
         columns = [values.coordinates(frame[name]).alias(role) for role, name in place.items()]
-        columns += [_predictor(frame[name], is_categorical(name), table.decimal_comma) for name in names]
+        columns += imap(
+            lambda name: _predictor(frame[name], is_categorical(name), table.decimal_comma),
+            names,
+            None,
+            f"Reading {name_of(source)}",
+        )
         index = pl.DataFrame([ids, *columns])
         if not ids.is_unique().all():
             index = index.unique("survey_id" if only is not None else None, keep="first", maintain_order=True)

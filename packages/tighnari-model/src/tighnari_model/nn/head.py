@@ -10,7 +10,7 @@ from tighnari_model.data.surveys import Sparse
 from tighnari_model.nn.losses import best_constant
 
 _ASSOCIATES = 8
-_FIT_ROWS = 20_000
+_FIT_PAIRS = 50_000_000
 
 
 class Head(nn.Module):
@@ -33,17 +33,13 @@ class Head(nn.Module):
     @torch.no_grad()
     def fit(self, labels: Sparse, rows: np.ndarray, species: np.ndarray, surveys: float) -> None:
         """Start from each species' frequency in `rows`, which are worth so many full `surveys`, and find associates."""
-        vocabulary = int(labels.columns.max()) + 1
-        counts = np.bincount(labels.entries(rows)[1], minlength=vocabulary)[species]
+        counts = np.bincount(labels.entries(rows)[1])[species]
         frequencies = torch.from_numpy((counts + 0.5) / (surveys + 1)).clamp(max=0.9)
         self.linear.bias.copy_(best_constant(frequencies, self.loss))
         if self.strength:
-            together, sample = torch.zeros(len(species), len(species)), rows[:: len(rows) // _FIT_ROWS + 1]
-            for part in np.array_split(sample, len(sample) // 2048 + 1):
-                present = torch.from_numpy(labels.dense(part, vocabulary)[:, species])
-                together.addmm_(present.T, present)
+            together = _together(labels, rows, species)
             norms = together.diagonal().clamp(min=1).sqrt()
-            best = (together / norms / norms[:, None]).fill_diagonal_(0).topk(self.associates.shape[1])
+            best = together.div_(norms).div_(norms[:, None]).fill_diagonal_(0).topk(self.associates.shape[1])
             self.associates, self.affinity = best.indices, functional.normalize(best.values, p=1)
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -53,3 +49,16 @@ class Head(nn.Module):
                 self.associates, weight, mode="sum", per_sample_weights=self.affinity
             )
         return functional.linear(hidden, weight, self.linear.bias)
+
+
+def _together(labels: Sparse, rows: np.ndarray, species: np.ndarray) -> Tensor:
+    """How many of `rows`, or of an even sample of them, hold each pair of their `species`."""
+    lengths, together = np.diff(labels.offsets), torch.zeros(len(species), len(species))
+    rows, number = rows[:: int(np.square(lengths[rows]).sum()) // _FIT_PAIRS + 1], np.zeros(species.max() + 1, int)
+    number[species] = np.arange(len(species))
+    for part in np.array_split(rows, 16):
+        owner, first, _ = labels.entries(part)
+        entry, second, ones = labels.entries(part[owner])
+        cells = number[first][entry] * len(species) + number[second]
+        together.view(-1).index_add_(0, torch.from_numpy(cells), torch.from_numpy(ones))
+    return together

@@ -23,7 +23,9 @@ class Tokens(nn.Module):
         self.channels_last = getattr(backbone, "output_fmt", "NCHW") == "NHWC"
 
     def forward(self, values: Tensor) -> Tensor:
-        found = self.backbone.forward_features(values[:, :, : self.shape[1], : self.shape[2]])
+        # Convolutions are faster with the channels last in memory.
+        values = values[:, :, : self.shape[1], : self.shape[2]]
+        found = self.backbone.forward_features(values.contiguous(memory_format=torch.channels_last))
         if found.ndim == 3:
             return found
         return found.flatten(1, 2) if self.channels_last else found.flatten(2).transpose(1, 2)

@@ -124,10 +124,11 @@ class Network(nn.Module):
             )
         if self.training and self.config.table.noise:
             scaled.table = scaled.table + self.config.table.noise * torch.randn_like(scaled.table)
+        columns = self.species.expand(len(batch.table), -1)
         if self.neighbors is not None and batch.neighbors is not None:
-            scaled.neighbors = batch.neighbors[:, self.species]
+            scaled.neighbors = batch.neighbors.gather(1, columns)
         if batch.labels is not None:
-            scaled.labels = batch.labels[:, self.species]
+            scaled.labels = batch.labels.gather(1, columns)
         return scaled
 
     def forward(self, batch: Batch) -> Tensor:
