@@ -12,9 +12,10 @@ from geolabel.io.reading import Reader
 from geolabel.io.tables import name_of
 from geolabel.labels import comparable, flatten, positions
 from geolabel.options import ReadOptions, Source
-from geolabel.proximity import partition
+from geolabel.proximity import is_near, partition
 
 log = logging.getLogger(__name__)
+Scores = dict[str, float | None]
 
 
 def score(
@@ -24,7 +25,7 @@ def score(
     pa: Source | None = None,
     radius_km: float = 10,
     **options: Unpack[ReadOptions],
-) -> dict[str, float | None]:
+) -> Scores:
     """F1 per survey, averaged, as `f1`. Empty against empty scores 1; a missing prediction is an error.
 
     Args:
@@ -48,15 +49,18 @@ def score(
         lacking = ids.filter(rows.is_null()).to_list()
         raise InputError(f"{name_of(predictions)}: no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}")
     scores = f1_per_survey(predicted.table["species"].gather(rows), actual.table["species"])
-    result: dict[str, float | None] = {"f1": float(scores.mean())}
-    if known is not None:
-        sides = partition(actual, pa=known, radius_km=radius_km)
-        for line in [*known.summary, *(line for line in sides.summary if line.startswith("Warning"))]:
-            log.info(line)
-        for side in ("near", "far"):
-            chosen = scores[(sides.table["partition"] == side).to_numpy()]
-            result[f"f1_{side}"] = float(chosen.mean()) if len(chosen) else None
-    return result
+    if known is None:
+        return {"f1": float(scores.mean())}
+    sides = partition(actual, pa=known, radius_km=radius_km)
+    for line in [*known.summary, *(line for line in sides.summary if line.startswith("Warning"))]:
+        log.info(line)
+    return mean_by_side(scores, is_near(sides.table))
+
+
+def mean_by_side(scores: np.ndarray, near: np.ndarray) -> Scores:
+    """The mean F1 of all sites, of the `near` and of the far. None where there is no such site."""
+    parts = {"f1": scores, "f1_near": scores[near], "f1_far": scores[~near]}
+    return {name: float(part.mean()) if len(part) else None for name, part in parts.items()}
 
 
 def f1(hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:

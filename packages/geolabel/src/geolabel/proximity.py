@@ -78,6 +78,11 @@ def vote(
     return sitewise.run(_Vote(k, min_share, weighted), sites, surveys, options, output, threads, scheduler)
 
 
+def is_near(sites: pl.DataFrame) -> np.ndarray:
+    """A mask of the near sites in `partition`'s output."""
+    return (sites["partition"] == "near").to_numpy()
+
+
 class _Partition:
     command, needs = "partition", "scipy.spatial"
 

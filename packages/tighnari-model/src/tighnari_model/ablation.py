@@ -12,8 +12,9 @@ import polars as pl
 from geolabel.errors import InputError
 from geolabel.files import whole
 from geolabel.labels import Labels
-from geolabel.metrics import f1_per_survey
+from geolabel.metrics import Scores, f1_per_survey, mean_by_side
 from geolabel.options import FilePath, Source
+from geolabel.proximity import is_near
 from geolabel.surveys import Surveys
 
 from tighnari_model import geography, presets
@@ -81,9 +82,7 @@ def ablate(
     )
     training, held_out = (Surveys(surveys.table[rows]) for rows in split(surveys.table.to_arrow(), 0))
     records = None if po is None else geography.read(po)
-    near = (
-        geolabel.partition(held_out, pa=training, radius_km=places.radius_km).table["partition"] == "near"
-    ).to_numpy()
+    near = is_near(geolabel.partition(held_out, pa=training, radius_km=places.radius_km).table)
     rows = []
     with claim(folder, "ablation", keep="models/*/model.json"):
         for (name, variant), changes in variants.items():
@@ -95,7 +94,7 @@ def ablate(
                 rows.append(
                     {"comparison": name, "variant": variant, "seed": seed, **_score(model, store, held_out, near)}
                 )
-        runs, figures = pl.DataFrame(rows).fill_nan(None), pl.exclude("comparison", "variant", "seed")
+        runs, figures = pl.DataFrame(rows), pl.exclude("comparison", "variant", "seed").cast(pl.Float64)
         table = runs.group_by("comparison", "variant", maintain_order=True).agg(
             figures.mean(), figures.std().name.suffix("_sd")
         )
@@ -135,7 +134,7 @@ def _variants(
     }
 
 
-def _score(model: Path, store: FilePath, truth: Surveys, near: np.ndarray) -> dict[str, float]:
+def _score(model: Path, store: FilePath, truth: Surveys, near: np.ndarray) -> Scores:
     predictor = Predictor(model, store, Surveys(truth.table.drop("species")), set_name="pa")
     species, scores, loss = len(predictor.vocabulary), [], 0.0
     labels = Sparse.of(truth.table.to_arrow(), predictor.model.vocabulary)
@@ -145,6 +144,4 @@ def _score(model: Path, store: FilePath, truth: Surveys, near: np.ndarray) -> di
         # Species that only the held-out surveys have are numbered -1, and so fall in the spare column.
         present = labels.dense(np.arange(rows.start, rows.stop), species + 1)[:, :species] > 0
         loss -= np.log(np.where(present, probabilities, 1 - probabilities).clip(1e-7)).sum(dtype=float)
-    f1 = np.concatenate(scores)
-    sides = {f"f1_{side}": f1[mask].mean() if mask.any() else np.nan for side, mask in (("near", near), ("far", ~near))}
-    return {"f1": f1.mean(), **sides, "bce": loss / (len(f1) * species)}
+    return mean_by_side(np.concatenate(scores), near) | {"bce": loss / (len(near) * species)}

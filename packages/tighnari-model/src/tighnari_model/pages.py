@@ -7,6 +7,8 @@ import geolabel
 import numpy as np
 import polars as pl
 from geolabel.files import whole
+from geolabel.metrics import Scores, mean_by_side
+from geolabel.proximity import is_near
 from geolabel.reporting import html, maps
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
@@ -78,22 +80,20 @@ def _by_distance(validation: pl.DataFrame, names: list[str], radius_km: float) -
     return axes
 
 
-def f1_rows(scores: dict[str, list[float | None]]) -> list[list[str]]:
+def f1_rows(scores: dict[str, Scores]) -> list[list[str]]:
     """Rows of a name and its F1 for all, near and far sites."""
     return [
-        [TITLES[name], *("–" if value is None else f"{value:.3f}" for value in values)]
+        [TITLES[name], *("–" if value is None else f"{value:.3f}" for value in values.values())]
         for name, values in scores.items()
     ]
 
 
-def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, list[float | None]] | None = None) -> None:
+def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, Scores] | None = None) -> None:
     """The page for a model and its sites. `test` holds the scores on a simulated world's test sites."""
     model = ModelFolder.open(model_dir)
     validation, radius_km = (pl.read_parquet(model.path / "validation.parquet"), model.config.geography.radius_km)
-    names, near = [name for name in TITLES if name in validation.columns], pl.col("distance_km") <= radius_km
-    scores: dict[str, Any] = {
-        name: [validation.filter(side)[name].mean() for side in (True, near, ~near)] for name in names
-    }
+    names, near = [name for name in TITLES if name in validation.columns], validation["distance_km"] <= radius_km
+    scores = {name: mean_by_side(validation[name].to_numpy(), near.to_numpy()) for name in names}
     pa = geolabel.convert(model.surveys("pa"))
     split = geolabel.partition(sites, pa=pa, radius_km=radius_km)
     header = ["F1", "all", "near", "far"]
@@ -107,7 +107,7 @@ def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, list[
         else "",
         html.section(
             "Validation",
-            f"{validation.height:,} surveys in held-out blocks, {validation.filter(near).height:,} of them within "
+            f"{validation.height:,} surveys in held-out blocks, {near.sum():,} of them within "
             f"{radius_km:g} km of a training survey. The decoding was tuned on them, which flatters it a little.",
             html.table(header, f1_rows(scores)),
         ),
@@ -120,9 +120,7 @@ def write_report(model_dir: Path, sites: Path, path: Path, test: dict[str, list[
         html.section(
             "Sites",
             "The sites that were predicted, over the presence-absence (PA) surveys.",
-            maps.near_and_far(
-                pa.coordinates, split.coordinates, (split.table["partition"] == "near").to_numpy(), "Near and far sites"
-            ),
+            maps.near_and_far(pa.coordinates, split.coordinates, is_near(split.table), "Near and far sites"),
         ),
     ]
     html.write(path, "Tighnari run" + " on a simulated world" * bool(test), sections)

@@ -15,7 +15,7 @@ from geolabel.io.reading import Reader
 from geolabel.labels import Labels
 from geolabel.metrics import overlap_warning
 from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.proximity import partition
+from geolabel.proximity import is_near, partition
 from geolabel.reporting import html, maps
 from geolabel.sitewise import swap_warning
 from geolabel.surveys import Surveys, year_span
@@ -162,9 +162,6 @@ def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float, c
     return html.section(
         "Near and far",
         f"A site is near if a presence-absence (PA) survey lies within {radius_km:g} km.",
-        *(
-            maps.near_and_far(plots, Surveys(table).coordinates, (table["partition"] == "near").to_numpy(), name)
-            for name, table in tables.items()
-        ),
+        *(maps.near_and_far(plots, Surveys(table).coordinates, is_near(table), name) for name, table in tables.items()),
         _histogram(km, colours, edges, "km to the nearest PA survey", "share of sites", radius_km),
     )

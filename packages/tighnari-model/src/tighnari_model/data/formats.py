@@ -17,6 +17,11 @@ def read(paths: list[str]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Small integers are stored as they are, and everything else as float32."""
+    return dtype if dtype in (np.uint8, np.int16, np.uint16) else np.dtype(np.float32)
+
+
 def nodata(path: str) -> float | None:
     """The value that marks a gap, if the file names one."""
     if not path.lower().endswith((".tif", ".tiff")):

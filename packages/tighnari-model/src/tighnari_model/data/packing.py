@@ -47,7 +47,7 @@ def find_layout(source: Pending) -> Layout:
     for row in range(0, source.index.height, source.index.height // 9 + 1):
         try:
             values, first = formats.read(source.files(row)), source.files(row)[0]
-            kept = values.dtype if values.dtype in (np.uint8, np.int16, np.uint16) else np.dtype(np.float32)
+            kept = formats.stored_type(values.dtype)
             layouts[Layout(values.shape, kept, formats.nodata(first) if source.nodata is None else source.nodata)] += 1
         except Exception as error:  # each decoder has errors of its own
             failure = f"{source.files(row)[0]}: cannot be read, and nor can the others that were tried: {_cause(error)}"

@@ -148,8 +148,8 @@ def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
             )
         keys = values.keys(pl.Series("survey_id", ids.astype(str) if ids.dtype.kind == "S" else ids))
         _refuse_repeats(keys)
-    cube = cube if cube.dtype in (np.uint8, np.int16, np.uint16) else cube.astype(np.float32, copy=False)
-    empty = np.array([np.isnan(one).all() for one in cube])  # as at a site outside the raster
+    cube = cube.astype(formats.stored_type(cube.dtype), copy=False)
+    empty = np.isnan(np.fmax.reduce(cube.reshape(len(cube), -1), axis=1))  # as at a site outside the raster
     index = pl.DataFrame([values.blank(keys, pl.Series(empty))]).with_columns(
         **{k: v.astype(float) for k, v in data.items() if len(data) == 2}
     )

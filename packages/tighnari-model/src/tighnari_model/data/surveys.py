@@ -72,6 +72,11 @@ def vocabulary_of(tables: list[pa.Table]) -> pa.Array:
     return pc.unique(pa.concat_arrays(parts)).sort()
 
 
+def thin(rows: np.ndarray, most: int) -> np.ndarray:
+    """An even sample of no more than `most` rows."""
+    return rows[:: len(rows) // most + 1]
+
+
 def split(table: pa.Table, fold: int) -> tuple[np.ndarray, np.ndarray]:
     """The training and validation rows of a fold, in the output of `geolabel folds`."""
     held_out, buffers = table["fold"].to_numpy() == fold, table["buffer_of"].combine_chunks()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tighnari_model.data.features import Features
 from tighnari_model.data.store import PLACE
-from tighnari_model.data.surveys import Sparse, split
+from tighnari_model.data.surveys import Sparse, split, thin
 from tighnari_model.hardware import Hardware
 from tighnari_model.inference import decode, experts
 from tighnari_model.inference.members import Context, Members
@@ -42,7 +42,7 @@ def finish(model: ModelFolder, features: Features, hardware: Hardware) -> expert
         forest = Forest.fit(features, labels, train, -(-trees // 2), seed) if trees else None
         context = Context.read(model.fold(fold), len(validation), model.vocabulary)
         members = Members(networks, forest, features, validation, context, hardware, species)
-        sites = np.arange(len(validation))[:: len(validation) * species * folds // _CELLS + 1]
+        sites = thin(np.arange(len(validation)), _CELLS // (species * folds))
         for name in members.names:
             parts.setdefault(name, []).append(members.scores(name, sites).cpu())
         rows.append(validation[sites])

@@ -6,14 +6,11 @@ from torch import Tensor, nn
 
 from tighnari_model.data.features import Features, Gathered
 from tighnari_model.data.schema import Schema
+from tighnari_model.data.surveys import thin
 
 KNOTS = 64
 _FIT_ROWS = 50_000
 _FIT_ARRAYS = 1_000
-
-
-def _spread(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[:: len(rows) // most + 1]
 
 
 class TableScaler(nn.Module):
@@ -46,13 +43,13 @@ class TableScaler(nn.Module):
     @staticmethod
     def find_gaps(features: Features, rows: np.ndarray) -> list[int]:
         """One column for each distinct pattern of gaps."""
-        missing = ~np.isfinite(features.table[_spread(rows, _FIT_ROWS)])
+        missing = ~np.isfinite(features.table[thin(rows, _FIT_ROWS)])
         patterns = {np.packbits(column).tobytes(): at for at, column in enumerate(missing.T) if 0 < column.mean() < 1}
         return sorted(patterns.values())
 
     def fit(self, features: Features, rows: np.ndarray) -> None:
         ranks = (np.arange(KNOTS) + 0.5) / KNOTS
-        for at, column in enumerate(features.table[_spread(rows, _FIT_ROWS)][:, self.numbers].T):
+        for at, column in enumerate(features.table[thin(rows, _FIT_ROWS)][:, self.numbers].T):
             if len(values := np.sort(column[np.isfinite(column)])):
                 knots = values[np.rint(np.linspace(0, len(values) - 1, KNOTS)).astype(int)].clip(-1e37, 1e37)
                 tied = knots[:, None] == knots
@@ -84,7 +81,7 @@ class ChannelScaler(nn.Module):
         self.register_buffer("scale", torch.ones(channels, 1, 1))
 
     def fit(self, array: Gathered, rows: np.ndarray) -> None:
-        values = array.floats(torch.from_numpy(array.take(_spread(rows[array.present[rows]], _FIT_ARRAYS))))
+        values = array.floats(torch.from_numpy(array.take(thin(rows[array.present[rows]], _FIT_ARRAYS))))
         for at, channel in enumerate(values.transpose(0, 1).numpy()):
             if len(known := channel[np.isfinite(channel)]):
                 low, middle, high = np.quantile(known, [0.05, 0.5, 0.95]).tolist()

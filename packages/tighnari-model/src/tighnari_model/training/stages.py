@@ -13,7 +13,7 @@ import torch
 
 from tighnari_model.data.batches import Loader
 from tighnari_model.data.features import Features
-from tighnari_model.data.surveys import Sparse, read_sparse, split
+from tighnari_model.data.surveys import Sparse, read_sparse, split, thin
 from tighnari_model.folders import write_text
 from tighnari_model.hardware import Hardware
 from tighnari_model.model_folder import ModelFolder
@@ -65,8 +65,7 @@ def train_experts(model: ModelFolder, features: Features, hardware: Hardware) ->
 
 def _train_network(model: ModelFolder, loader: Loader, expert: str, fold: int, title: str) -> None:
     stages, hardware = schedule(model, expert, fold), loader.hardware
-    validation = split(model.lead, fold)[1]
-    validation = validation[:: len(validation) // _VALIDATION_ROWS + 1]
+    validation = thin(split(model.lead, fold)[1], _VALIDATION_ROWS)
     seed = [model.manifest["request"]["seed"], int(expert == "far"), fold]
     scratch = model.work / f"{expert}-{fold}"
     results = [scratch / f"{stage.name}.safetensors" for stage in stages[:-1]] + [model.network(expert, fold)]
