@@ -173,3 +173,17 @@ def test_fast_paths_on_cuda_are_close_to_float32_eager(store, precision, compile
     with loader.hardware.autocast():
         fast = trainer.forward(batch)
     torch.testing.assert_close(fast.float(), network(batch), atol=tolerance, rtol=tolerance)
+
+
+def test_the_network_and_its_loss_trace_whole_for_the_compiler(table_store, world):
+    settings = {"table": {"dropout": 0}}
+    network, loader = build(table_store, settings, "default", {"pa": world.pa})
+    batch = network.scale(next(loader([np.arange(8)])))
+
+    def loss(batch):
+        with torch.autocast("cpu"):
+            logits = network(batch)
+        return batch_loss(logits, batch.labels, network.config.loss, network.noticed(batch))
+
+    traced = torch.compile(loss, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(*(torch.autograd.grad(way(batch), list(network.parameters())) for way in (loss, traced)))

@@ -1,6 +1,7 @@
 """`predict`: species lists and probabilities, as files."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -51,29 +52,27 @@ def predict(
     predictor = Predictor(model, store, sites, member=member, set_name=set, device=device, own_votes=votes is None)
     table, vocabulary = predictor.sites.table.select(PLACE), predictor.vocabulary
     voted = None if votes is None else _votes(votes, table)
-    chunks = predictor if probabilities is None else _saving(predictor, table["survey_id"], vocabulary, probabilities)
-    species = pl.concat(Labels.from_mask(chosen, vocabulary).column() for *_, chosen in chunks)
-    if voted is not None:
-        species, voted = comparable(species, voted)
-        species = species.list.set_union(voted).list.sort()
-    summary = f"{table.height:,} sites, {species.list.len().to_numpy().mean():.1f} species each"
-    origin = provenance("predict", {"member": member}, sites=predictor.sites.digest)
-    result = Surveys(table.with_columns(species), origin, [summary])
-    if output is not None and Path(output).suffix.lower() == ".csv":
-        writers.write([result.table.select(surveyId="survey_id", predictions="species")], output, origin)
-    elif output is not None:
-        result.write(output)
+    with nullcontext() if probabilities is None else whole(probabilities) as scratch:  # both outputs, or neither
+        chunks = predictor if scratch is None else _saving(predictor, table["survey_id"], vocabulary, scratch)
+        species = pl.concat(Labels.from_mask(chosen, vocabulary).column() for *_, chosen in chunks)
+        if voted is not None:
+            species, voted = comparable(species, voted)
+            species = species.list.set_union(voted).list.sort()
+        summary = f"{table.height:,} sites, {species.list.len().to_numpy().mean():.1f} species each"
+        origin = provenance("predict", {"member": member}, sites=predictor.sites.digest)
+        result = Surveys(table.with_columns(species), origin, [summary])
+        if output is not None and Path(output).suffix.lower() == ".csv":
+            writers.write([result.table.select(surveyId="survey_id", predictions="species")], output, origin)
+        elif output is not None:
+            result.write(output)
     return result
 
 
-def _saving(chunks: Iterable[Chunk], ids: pl.Series, vocabulary: pl.Series, path: FilePath) -> Iterator[Chunk]:
+def _saving(chunks: Iterable[Chunk], ids: pl.Series, vocabulary: pl.Series, path: Path) -> Iterator[Chunk]:
     """Pass chunks on, and save their probabilities. With thousands of columns, each row group is costly."""
     columns = [(name, pa.float32()) for name in vocabulary.cast(pl.String)]
     schema, held, start = pa.schema([("survey_id", ids[:0].to_arrow().type), *columns]), [], 0
-    with (
-        whole(path) as scratch,
-        pq.ParquetWriter(scratch, schema, use_dictionary=False, write_statistics=False, compression="none") as writer,
-    ):
+    with pq.ParquetWriter(path, schema, use_dictionary=False, write_statistics=False, compression="none") as writer:
         for rows, chances, chosen in chunks:
             held.append(chances.T.copy())
             if (rows.stop - start) * len(vocabulary) >= _ROW_GROUP_CELLS or rows.stop == len(ids):

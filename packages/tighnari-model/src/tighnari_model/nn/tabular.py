@@ -12,7 +12,7 @@ class Dropout(nn.Dropout):
     """Dropout that draws four 16-bit numbers at once on a CPU, where torch's own takes a fifth of a step."""
 
     def forward(self, values: Tensor) -> Tensor:
-        if not (self.training and self.p and values.is_cpu):
+        if not (self.training and self.p and values.is_cpu) or torch.compiler.is_compiling():
             return super().forward(values)
         draws = torch.randint(-(2**63), 2**63 - 1, (values.numel() // 4 + 1,)).view(torch.int16)[: values.numel()]
         return values * (draws >= int(self.p * 2**16) - 2**15).view_as(values).to(values.dtype) / (1 - self.p)
