@@ -105,6 +105,13 @@ def test_the_2024_jpeg_layout(tmp_path):
     assert image.shape == (1, 4, 128, 128) and image[0, :, 5, 5].tolist() == pytest.approx([10, 120, 240, 77], abs=2)
 
 
+def test_two_editions_in_one_folder_are_refused(tmp_path):
+    for edition in (24, 25):
+        (tmp_path / f"GLC{edition}_PA_metadata_train.csv").write_text("lon,lat,speciesId,surveyId\n8,47,5,212\n")
+    with pytest.raises(InputError, match=r"mixes editions.*GLC24.*GLC25"):
+        prepare(glc=tmp_path, output=tmp_path / "store")
+
+
 def test_geolabels_samples_go_in_as_they_are(download, world, tmp_path):
     raster, sites = next(download.glob("**/PA-train/**/1.tiff")), geolabel.Surveys(world.pa.table[:2])
     geolabel.sample(sites, raster, output=tmp_path / "values.parquet")

@@ -28,7 +28,7 @@ ABSORBED, UNDECIDED, PRIMARY = 0, 1, 2
 
 @cache
 def _announce() -> None:
-    log.warning("Compiling for this machine; that takes a few seconds, once.")
+    log.warning("Compiling this step for this machine; that takes a few seconds, the first time only.")
 
 
 class _Notice(event.Listener):

@@ -37,7 +37,11 @@ class Printer(logging.Handler):
         spent = monotonic() - since
         if done >= total:
             del self.tasks[task]
-        elif done > first and monotonic() - self.printed > min(max(_SOONEST_S, spent / 4), _LATEST_S):
+        elif (
+            done > first
+            and spent > _QUIET_S
+            and monotonic() - self.printed > min(max(_SOONEST_S, spent / 4), _LATEST_S)
+        ):
             left = timedelta(seconds=round(spent * (total - done) / (done - first)))
             self._print(f"{task}: {done / total:.0%}, about {left} left")
 

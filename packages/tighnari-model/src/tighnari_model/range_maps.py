@@ -41,7 +41,7 @@ def map(
     cells = np.full((rows.max() + 1, columns.max() + 1), np.nan, np.float32)
     for part, probabilities, _ in predictor:
         cells[rows[part], columns[part]] = probabilities[:, names.index(str(species))]
-    axes = html.chart(f"Predicted range of {species}", height=4.6)
+    axes = html.chart(f"Predicted range of {'species ' * str(species).isdecimal()}{species}", height=4.6)
     frame.span = np.array([width, height]) * cells.shape[::-1]
     frame.low = np.array([west, -top - frame.span[1]])
     image = frame.draw(axes, cells[::-1], vmin=0, cmap="YlGn")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 from geolabel.errors import InputError
+from geolabel.io.columns import listing
 from geolabel.surveys import Surveys
 
 from tighnari_model.data import formats
@@ -44,10 +45,14 @@ def metadata_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         raise InputError(f"{folder}: it is not a folder")
     found: dict[str, Path] = {}
+    editions: dict[str, Path] = {}
     for depth in range(4):
         for path in sorted(folder.glob("[!0-9.]*/" * depth + "[!.]*[mM]etadata*.csv")):
             if (set_name := _classify(path.name)[0]) is not None:
                 found.setdefault(set_name, path)
+                editions |= dict.fromkeys(re.findall(r"GLC\d\d", path.name.upper()), path)
+    if len(editions) > 1:
+        raise InputError(f"{folder}: it mixes editions, as in {listing([*editions.values()])}; give one's folder")
     if not found:
         raise InputError(f"{folder}: it holds no GeoLifeCLEF metadata, such as GLC25_PA_metadata_train.csv")
     return found
