@@ -105,6 +105,13 @@ def test_the_2024_jpeg_layout(tmp_path):
     assert image.shape == (1, 4, 128, 128) and image[0, :, 5, 5].tolist() == pytest.approx([10, 120, 240, 77], abs=2)
 
 
+def test_bands_saved_as_pages_are_all_read(tmp_path):
+    bands = np.arange(6 * 8 * 8, dtype=np.uint16).reshape(6, 8, 8)
+    first, *rest = map(Image.fromarray, bands)
+    first.save(tmp_path / "1.tif", save_all=True, append_images=rest)
+    assert np.array_equal(Store.open(prepare(images=tmp_path, output=tmp_path / "store")).sources[0].values[0], bands)
+
+
 def test_two_editions_in_one_folder_are_refused(tmp_path):
     for edition in (24, 25):
         (tmp_path / f"GLC{edition}_PA_metadata_train.csv").write_text("lon,lat,speciesId,surveyId\n8,47,5,212\n")

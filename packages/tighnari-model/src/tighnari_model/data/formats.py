@@ -38,7 +38,7 @@ def _read_picture(path: str) -> np.ndarray:
     if path.lower().endswith((".tif", ".tiff")):
         import imagecodecs
 
-        values = imagecodecs.tiff_decode(Path(path).read_bytes())
+        values = imagecodecs.tiff_decode(Path(path).read_bytes(), index=None)  # tifffile saves bands as pages
     else:
         from PIL import Image
 
@@ -46,6 +46,8 @@ def _read_picture(path: str) -> np.ndarray:
             values = np.asarray(picture.convert("RGB") if picture.mode == "P" else picture)
     if values.ndim == 2:
         return values[None]
+    if values.ndim > 3:
+        raise ValueError("it holds several pictures of several bands")
     planar = values.shape[0] < values.shape[2] or values.shape[0] != values.shape[1] == values.shape[2]
     return values if planar else values.transpose(2, 0, 1)
 
