@@ -112,6 +112,15 @@ def test_bands_saved_as_pages_are_all_read(tmp_path):
     assert np.array_equal(Store.open(prepare(images=tmp_path, output=tmp_path / "store")).sources[0].values[0], bands)
 
 
+@pytest.mark.parametrize("shape", [(4, 8, 8), (13, 8, 8), (3, 6, 9)])
+@pytest.mark.parametrize("bands_at", [1, 3])
+def test_patches_may_have_their_bands_first_or_last(tmp_path, shape, bands_at):
+    patches = np.random.default_rng(0).random((2, *shape), np.float32)
+    np.savez(tmp_path / "p.npz", survey_id=[1, 2], values=np.moveaxis(patches, 1, bands_at))
+    store = prepare(images=tmp_path / "p.npz", output=tmp_path / "store")
+    assert np.array_equal(Store.open(store).sources[0].values, patches)
+
+
 def test_two_editions_in_one_folder_are_refused(tmp_path):
     for edition in (24, 25):
         (tmp_path / f"GLC{edition}_PA_metadata_train.csv").write_text("lon,lat,speciesId,surveyId\n8,47,5,212\n")

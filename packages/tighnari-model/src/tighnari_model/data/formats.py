@@ -48,8 +48,14 @@ def _read_picture(path: str) -> np.ndarray:
         return values[None]
     if values.ndim > 3:
         raise ValueError("it holds several pictures of several bands")
-    planar = values.shape[0] < values.shape[2] or values.shape[0] != values.shape[1] == values.shape[2]
-    return values if planar else values.transpose(2, 0, 1)
+    return bands_first(values)
+
+
+def bands_first(values: np.ndarray) -> np.ndarray:
+    """Pictures as (..., band, row, column). The bands are beside a square's two axes, or else the shorter end."""
+    first, middle, last = values.shape[-3:]
+    planar = middle == last if (first == middle) != (middle == last) else first <= last
+    return values if planar else np.moveaxis(values, -1, -3)
 
 
 def _read_cube(path: str) -> np.ndarray:

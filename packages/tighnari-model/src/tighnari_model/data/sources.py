@@ -139,7 +139,10 @@ def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
             if not {"survey_id", "values"} <= set(file):
                 raise InputError(f"it must hold survey_id and values, not {listing(list(file))}")
             check_memory(file.zip.getinfo("values.npy").file_size, "split it into several files")
-            data = {name: file[name] for name in ("survey_id", "values", "lon", "lat") if name in file}
+            try:
+                data = {name: file[name] for name in ("survey_id", "values", "lon", "lat") if name in file}
+            except ValueError as error:  # pandas holds text as objects, which NumPy would pickle
+                raise InputError(f"{error}; save text ids as numpy.array(ids, dtype=str)") from None
         cube, ids = data.pop("values"), data.pop("survey_id")
         if cube.ndim != 4 or ids.shape != cube.shape[:1] or not cube.size or cube.dtype.kind not in "iufb":
             raise InputError(
@@ -148,7 +151,7 @@ def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
             )
         keys = values.keys(pl.Series("survey_id", ids.astype(str) if ids.dtype.kind == "S" else ids))
         _refuse_repeats(keys)
-    cube = cube.astype(formats.stored_type(cube.dtype), copy=False)
+    cube = np.ascontiguousarray(formats.bands_first(cube) if name == IMAGE else cube, formats.stored_type(cube.dtype))
     empty = np.isnan(np.fmax.reduce(cube.reshape(len(cube), -1), axis=1))  # as at a site outside the raster
     index = pl.DataFrame([values.blank(keys, pl.Series(empty))]).with_columns(
         **{k: v.astype(float) for k, v in data.items() if len(data) == 2}
