@@ -24,6 +24,8 @@ SIZES = {
     "large": {"plots": 20_000, "records": 200_000, "species": 3_000, "cells": 200_000, "config": "short.toml"},
 }
 SHORT = "[near]\nmodels = 1\nepochs = 1\n[far]\nmodels = 1\nepochs = 1\nsecond_epochs = 1\n"
+# A child's peak memory starts from its parent's, so a small process stands between.
+PEAK = "import resource as r, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
 
 
 def places(rng, count):
@@ -96,14 +98,10 @@ def write_download():
 
 def as_command(name, arguments, options):
     flags = [f"--{option}={value}" for option, value in options.items()]
-    start = time.perf_counter()
-    with open("log.txt", "w") as log:  # noqa: PTH123
-        process = subprocess.Popen(
-            [sys.executable, "-m", "tighnari_model", name, *arguments, *flags], stdout=log, stderr=log
-        )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert not status, Path("log.txt").read_text()
-    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB"
+    command, start = [sys.executable, "-m", "tighnari_model", name, *arguments, *flags], time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", PEAK, *command], capture_output=True, text=True, check=False)
+    assert not done.returncode, done.stderr
+    return f"{time.perf_counter() - start:.1f} s, {int(done.stdout.split()[-1]) / 2**20:.1f} GB"
 
 
 def as_call(name, arguments, options):
