@@ -41,6 +41,12 @@ def test_bad_input_gets_one_line(tmp_path, line, message):
     assert message in error and error.count("\n") == 1 and list(tmp_path.iterdir()) == [tmp_path / "a.csv"]
 
 
+def test_results_are_printed_on_every_rank_of_a_cluster_job(tmp_path):
+    (tmp_path / "a.csv").write_text("surveyId,lon,lat,species\n1,8,47,a\n")
+    done = run("geolabel", "score", "a.csv", "--truth", "a.csv", "--json", cwd=tmp_path, env=os.environ | {"RANK": "1"})
+    assert json.loads(done.stdout) == {"f1": 1}
+
+
 def test_long_work_tells_the_time_left(monkeypatch, capsys):
     now = [0]
     monkeypatch.setattr(progress, "monotonic", lambda: now[0])

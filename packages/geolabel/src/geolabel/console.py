@@ -26,10 +26,10 @@ def wrote(result: Any, options: Options) -> None:
 
 
 class CommandLine:
-    """A package's command, with `--version` and plain help."""
+    """A package's command, with `--version` and plain help. If `silent`, it prints only errors."""
 
-    def __init__(self, name: str, summary: str, example: str) -> None:
-        self.name, self.package = name, name.replace("-", "_")
+    def __init__(self, name: str, summary: str, example: str, *, silent: bool = False) -> None:
+        self.name, self.package, self.silent = name, name.replace("-", "_"), silent
         self.app = typer.Typer(
             add_completion=False,
             no_args_is_help=True,
@@ -69,11 +69,10 @@ class CommandLine:
                 options |= declaration(**{option: options[option] for option in own}) or {}
                 if options.get("threads"):  # Polars and Arrow read these on import
                     os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS"], str(options["threads"])))
-                first = os.environ.get("RANK", "0") == "0"  # of the processes that `torchrun` starts
-                with _reporting({"geolabel", self.package}, logging.DEBUG if first else logging.ERROR):
+                with _reporting({"geolabel", self.package}, logging.ERROR if self.silent else logging.DEBUG):
                     function = getattr(import_module(self.package), name)
                     result = function(**{option: value for option, value in options.items() if option != "json"})
-                if first:
+                if not self.silent:
                     show(result, options)
 
             parameters = [*own.values(), *shared]

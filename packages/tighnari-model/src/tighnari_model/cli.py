@@ -1,5 +1,6 @@
 """The `tighnari-model` command. Each subcommand hands its options to the public function of the same name."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,10 @@ from geolabel.console import CommandLine, Options
 from typer import Argument, Option
 
 cli = CommandLine(
-    "tighnari-model", "Train and run multimodal experts that predict which species grow at a place.", "demo"
+    "tighnari-model",
+    "Train and run multimodal experts that predict which species grow at a place.",
+    "demo",
+    silent=os.environ.get("RANK", "0") != "0",  # of the processes that `torchrun` starts, only the first prints
 )
 
 Store = Annotated[Path, Option(help="The folder that prepare wrote.")]

@@ -106,14 +106,18 @@ class Download:
                 ", ".join(missing) or "nothing",
             )
 
-    def sources(self, sets: dict[str, Surveys]) -> list[Pending]:
+    def sources(self, sets: dict[str, Surveys], threads: int | None) -> list[Pending]:
         """The sources for the given surveys of each set."""
         pending = []
         for set_name, surveys in sets.items():
             ids, tables = surveys.table["survey_id"], []
             if set_name in self.metadata:
                 own = feature_table(
-                    self.metadata[set_name], set_name, lambda name: name in ("region", "country"), _METADATA
+                    self.metadata[set_name],
+                    set_name,
+                    lambda name: name in ("region", "country"),
+                    _METADATA,
+                    threads=threads,
                 )
                 # The training file has BLACK SEA where the test file has BLACKSEA.
                 own.index = own.index.with_columns(
@@ -125,7 +129,10 @@ class Download:
                 if (set_name, kind) in self.tables and ("sites" not in sets or ("sites", kind) in self.tables):
                     tables.append(
                         feature_table(
-                            self.tables[set_name, kind], set_name, lambda name: bool(_CLASS_CODES.fullmatch(name))
+                            self.tables[set_name, kind],
+                            set_name,
+                            lambda name: bool(_CLASS_CODES.fullmatch(name)),
+                            threads=threads,
                         )
                     )
             for table in tables:

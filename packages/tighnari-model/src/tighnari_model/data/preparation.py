@@ -53,7 +53,10 @@ def prepare(
         output: The store's folder.
     """
     categorical = [categorical] if isinstance(categorical, str) else list(categorical or ())
-    pending = [sources.feature_table(table, name, categorical.__contains__) for name, table in _items(features)]
+    pending = [
+        sources.feature_table(table, name, categorical.__contains__, threads=threads)
+        for name, table in _items(features)
+    ]
     columns = {name for source in pending for name in source.index.columns}
     if unknown := [name for name in categorical if name not in columns]:
         raise InputError(
@@ -78,7 +81,7 @@ def prepare(
             sets["po"] = geography.read(po)
         elif "po" in download.metadata:
             log.info("No PO surveys are packed without --po; `geolabel aggregate` makes that file.")
-        pending += download.sources(sets)
+        pending += download.sources(sets, threads)
     elif po is not None:
         raise InputError("--po goes with --glc; for your own data, pass it to train")
     if not pending:

@@ -64,7 +64,12 @@ class Pending:
 
 
 def feature_table(
-    source: Source, set_name: str | None, is_categorical: Callable[[str], bool], only: Collection[str] | None = None
+    source: Source,
+    set_name: str | None,
+    is_categorical: Callable[[str], bool],
+    only: Collection[str] | None = None,
+    *,
+    threads: int | None,
 ) -> Pending:
     """A table of predictors by survey id, or `only` some of its columns. Text columns are categorical."""
     with open_table(source, {}) as table:
@@ -91,7 +96,7 @@ def feature_table(
         columns += imap(
             lambda name: _predictor(frame[name], is_categorical(name), table.decimal_comma),
             names,
-            None,
+            threads,
             f"Reading {name_of(source)}",
         )
         index = pl.DataFrame([ids, *columns])

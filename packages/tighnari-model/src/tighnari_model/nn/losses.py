@@ -11,7 +11,7 @@ from tighnari_model.hardware import tiles
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Binary cross-entropy and its slopes in one sweep, a tile at a time. Autograd would take ten times as long.
+    """Binary cross-entropy and its slopes in one sweep, a tile at a time. Autograd takes far longer on a CPU.
 
     With p the chance of presence, d that of a record and r = (pd - label) / (1 - pd), the slopes along their
     logits are r (1 - p) and r (1 - d).
