@@ -6,7 +6,7 @@ import geolabel
 import numpy as np
 import polars as pl
 from geolabel.earth import metres_per_degree
-from geolabel.reporting.html import COLOURS
+from geolabel.support.html import COLOURS
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from geolabel.options import READ_HELP
+from geolabel.support.options import READ_HELP
 
 SOURCES = {
     ".".join(path.relative_to(root).with_suffix("").parts): path

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 import references
-from geolabel import patches
+from geolabel.aggregation import patches
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import references
 from distributed import LocalCluster
-from geolabel.cluster import shards
+from geolabel import shards
 
 pytestmark = pytest.mark.xdist_group("cluster")
 

@@ -8,7 +8,7 @@ import geolabel
 import polars as pl
 import pytest
 from commands import run
-from geolabel import progress
+from geolabel.support import progress
 
 
 def test_from_simulation_to_score(tmp_path):
@@ -58,7 +58,8 @@ def test_long_work_tells_the_time_left(monkeypatch, capsys):
 
 def test_it_runs_where_numba_has_nowhere_to_cache(tmp_path):
     shutil.copytree(Path(geolabel.__file__).parent, tmp_path / "geolabel", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "geolabel/__pycache__").touch()  # files in the way stop even root from writing
+    for module in list(tmp_path.rglob("__init__.py")):
+        module.with_name("__pycache__").touch()  # files in the way stop even root from writing
     (tmp_path / "a.csv").write_text("lon,lat,species\n8,47,a\n")
     homeless = os.environ | {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": ""}
     assert "Compiling" in run("geolabel", "aggregate", "a.csv", cwd=tmp_path, env=homeless).stderr

@@ -11,7 +11,8 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from geolabel.io import archives, tables
+from geolabel.io import tables
+from geolabel.support import limits
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -305,7 +306,7 @@ def test_refusals_name_the_file_and_cause(read, tmp_path, name):
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(archives, "ANY_RATIO_BYTES", 1000)
+    monkeypatch.setattr(limits, "ANY_RATIO_BYTES", 1000)
     for name, content in {"a.zip": zipped(a_csv="0" * 10**7), "a.csv.gz": gzip.compress(b"0" * 10**7)}.items():
         with pytest.raises(geolabel.InputError, match="500 times"):
             read(content, name)

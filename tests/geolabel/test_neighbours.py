@@ -3,7 +3,8 @@ import numpy as np
 import polars as pl
 import pytest
 import references
-from geolabel import blocks, earth, neighborhoods
+from geolabel import earth
+from geolabel.nearby import neighbors as neighborhoods
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,7 +46,7 @@ def test_neighbors_equals_brute_force(monkeypatch, pair, threads, same_year):
 
 def test_neighbors_can_leave_out_the_own_block():
     table = references.scatter(np.random.default_rng(0), 80, (8, 47), 12000).sort("survey_id")
-    table = table.with_columns(species=pl.concat_list(pl.lit(pl.Series(blocks.block_of(table, 10)))))
+    table = table.with_columns(species=pl.concat_list(pl.lit(pl.Series(earth.block_of(table, 10)))))
     found = geolabel.neighbors(table, surveys=table, leave_out_block_km=10).table["species"]
     assert (found.list.len() > 0).any() and (found.list.set_intersection(table["species"]).list.len() == 0).all()
 
@@ -59,13 +60,13 @@ def test_distances_are_geodesic(km, error_m):
 
 @given(references.tables(18000, centres=references.CENTRES[:4]), st.integers(0, 9), st.sampled_from([3, 12]))
 def test_folds_hold_whole_blocks_and_exact_buffers(tables, seed, buffer_km):
-    if len(set(blocks.block_of(tables[0], 10))) < 3:
+    if len(set(earth.block_of(tables[0], 10))) < 3:
         with pytest.raises(geolabel.InputError, match="too few"):
             geolabel.folds(tables[0], folds=3)
         return
     table = geolabel.folds(tables[0], folds=3, buffer_km=buffer_km, seed=seed).table
     assert set(table["fold"]) == {0, 1, 2}
-    assert len(set(zip(blocks.block_of(table, 10), table["fold"], strict=True))) == len(set(blocks.block_of(table, 10)))
+    assert len(set(zip(earth.block_of(table, 10), table["fold"], strict=True))) == len(set(earth.block_of(table, 10)))
     for row, ranked in zip(table.rows(named=True), expectations(table, table), strict=True):
         assert row["buffer_of"] == sorted({other["fold"] for km, other in ranked if km <= buffer_km} - {row["fold"]})
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import rasterio
 import shapely
-from geolabel import rasters
+from geolabel.rasters import sample as rasters
 from pyproj import Transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier

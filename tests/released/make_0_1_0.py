@@ -1,5 +1,6 @@
 """How `0.1.0.zip` was made, from simulated data: `python make_0_1_0.py`, with release 0.1.0 installed."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -67,11 +68,9 @@ def write_models():
         predict(name, store="store", sites="sites.parquet", device="cpu", **outputs)
 
     eager = blend | {"runtime": CPU | {"checkpoint_seconds": 0}}
-    with mock.patch("tighnari_model.training.stages._record", side_effect=[None] * 5 + [KeyboardInterrupt]):
-        try:
-            train(**given, config=eager, output="interrupted")
-        except KeyboardInterrupt:
-            pass
+    stop = mock.patch("tighnari_model.training.stages._record", side_effect=[None] * 5 + [KeyboardInterrupt])
+    with stop, contextlib.suppress(KeyboardInterrupt):
+        train(**given, config=eager, output="interrupted")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tifffile
 import torch
-from geolabel.parallel import thread_count
+from geolabel.support.parallel import thread_count
 from tighnari_model import presets
 from tighnari_model.data.batches import Batch, Loader
 from tighnari_model.data.features import Features

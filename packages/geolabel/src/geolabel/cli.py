@@ -10,8 +10,8 @@ from typing import Annotated, get_type_hints
 
 from typer import Argument, Option
 
-from geolabel.console import CommandLine, Options
-from geolabel.options import READ_HELP, ReadOptions, Strategy
+from geolabel.support.console import CommandLine, Options
+from geolabel.support.options import READ_HELP, ReadOptions, Strategy
 
 cli = CommandLine(
     "geolabel",

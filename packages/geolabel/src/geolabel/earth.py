@@ -4,15 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from geolabel.errors import InputError
+from geolabel.support.errors import InputError
 
 if TYPE_CHECKING:
+    import polars as pl
     from pyproj import CRS
 
 A = 6378137.0
 E2 = (2 - 1 / 298.257223563) / 298.257223563
 WGS84 = "EPSG:4326"
 SHORT_CHORD_M = 500_000.0
+KM_PER_DEGREE = 111.195
 
 
 def wrap(degrees: Any) -> Any:
@@ -87,3 +89,17 @@ def reproject(x: np.ndarray, y: np.ndarray, source: object, target: object) -> t
         raise InputError("the CRS is not tied to a place on Earth") from None
     x, y = transformer.transform(x, y)
     return np.atleast_1d(x), np.atleast_1d(y)
+
+
+def points_of(table: "pl.DataFrame") -> np.ndarray:
+    """A table's Earth-centred coordinates."""
+    return cartesian(table["lon"].to_numpy(), table["lat"].to_numpy())
+
+
+def block_of(table: "pl.DataFrame", block_km: float) -> np.ndarray:
+    """Each survey's block. Bands of latitude are cut into a whole number of nearly square blocks."""
+    height = block_km / KM_PER_DEGREE
+    band = np.floor((table["lat"].to_numpy() + 90) / height)
+    across = np.maximum(np.rint(360 * np.cos(np.radians((band + 0.5) * height - 90)) / height), 1)
+    column = np.floor((table["lon"].to_numpy() + 180) / 360 * across) % across
+    return band.astype(np.int64) << 32 | column.astype(np.int64)

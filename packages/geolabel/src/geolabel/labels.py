@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from geolabel.errors import InputError
+from geolabel.support.errors import InputError
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

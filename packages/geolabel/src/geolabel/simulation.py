@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from geolabel.errors import InputError, require_range
-from geolabel.files import whole
 from geolabel.labels import Labels, list_column
-from geolabel.options import FilePath
-from geolabel.parallel import imap, slices
+from geolabel.support.errors import InputError, require_range
+from geolabel.support.files import whole
+from geolabel.support.options import FilePath
+from geolabel.support.parallel import imap, slices
 from geolabel.surveys import Surveys, provenance
 
 FIELDS_KM = {"temperature": 400, "rainfall": 250, "soil": 40, "canopy": 4, "greenness": 6}

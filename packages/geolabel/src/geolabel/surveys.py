@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from geolabel.errors import InputError
 from geolabel.io import writers
 from geolabel.labels import Labels, flatten
-from geolabel.options import FilePath
+from geolabel.support.errors import InputError
+from geolabel.support.options import FilePath
 
 if TYPE_CHECKING:
     import geopandas

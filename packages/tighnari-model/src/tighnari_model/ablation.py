@@ -9,13 +9,13 @@ from typing import get_args, get_type_hints
 import geolabel
 import numpy as np
 import polars as pl
-from geolabel.errors import InputError
-from geolabel.files import whole
 from geolabel.labels import Labels
-from geolabel.metrics import Scores, f1_per_survey, mean_by_side
-from geolabel.options import FilePath, Source
-from geolabel.proximity import is_near
+from geolabel.nearby.partition import is_near
+from geolabel.support.errors import InputError
+from geolabel.support.files import whole
+from geolabel.support.options import FilePath, Source
 from geolabel.surveys import Surveys
+from geolabel.validation.scores import Scores, f1_per_survey, mean_by_side
 
 from tighnari_model import geography, presets
 from tighnari_model.config import Fusion

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from geolabel.console import CommandLine, Options
+from geolabel.support.console import CommandLine, Options
 from typer import Argument, Option
 
 cli = CommandLine(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from geolabel.errors import InputError, require_range
+from geolabel.support.errors import InputError, require_range
 
 T = TypeVar("T")
 Modality = Literal["image", "series", "table"]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from geolabel.errors import InputError, naming
-from geolabel.files import whole
+from geolabel.support.errors import InputError, naming
+from geolabel.support.files import whole
 
 FORMAT_VERSIONS = {"store": 1, "model": 1}
 

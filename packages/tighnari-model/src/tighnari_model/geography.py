@@ -7,13 +7,11 @@ from pathlib import Path
 import geolabel
 import numpy as np
 import polars as pl
-from geolabel.blocks import block_of
-from geolabel.errors import InputError
-from geolabel.io.reading import Reader
-from geolabel.io.tables import name_of
-from geolabel.metrics import overlap_warning
-from geolabel.options import Source, Strategy
-from geolabel.sitewise import swap_warning
+from geolabel.comparing import overlap_warning, swap_warning
+from geolabel.earth import block_of
+from geolabel.reading import Reader
+from geolabel.support.errors import InputError, name_of
+from geolabel.support.options import Source, Strategy
 from geolabel.surveys import Surveys
 
 from tighnari_model.config import Geography

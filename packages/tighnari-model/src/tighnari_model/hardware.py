@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
-from geolabel.errors import InputError
-from geolabel.parallel import slices
+from geolabel.support.errors import InputError
+from geolabel.support.parallel import slices
 from torch import distributed
 
 from tighnari_model.config import Runtime

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from geolabel.errors import InputError, naming
-from geolabel.options import FilePath
+from geolabel.support.errors import InputError, naming
+from geolabel.support.options import FilePath
 
 from tighnari_model.config import Config, Runtime, overlay
 from tighnari_model.data import surveys

@@ -6,10 +6,11 @@ from typing import Any
 import geolabel
 import numpy as np
 import polars as pl
-from geolabel.files import whole
-from geolabel.metrics import Scores, mean_by_side
-from geolabel.proximity import is_near
-from geolabel.reporting import html, maps
+from geolabel.nearby.partition import is_near
+from geolabel.reporting import maps
+from geolabel.support import html
+from geolabel.support.files import whole
+from geolabel.validation.scores import Scores, mean_by_side
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from tighnari_model.model_folder import ModelFolder

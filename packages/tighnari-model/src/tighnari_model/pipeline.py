@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from geolabel.errors import InputError
-from geolabel.options import FilePath
+from geolabel.support.errors import InputError
+from geolabel.support.options import FilePath
 
 from tighnari_model import geography, pages, presets
 from tighnari_model.data import glc

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from geolabel.errors import InputError, naming
-from geolabel.options import FilePath
+from geolabel.support.errors import InputError, naming
+from geolabel.support.options import FilePath
 
 from tighnari_model.config import Config, overlay
 

@@ -6,13 +6,12 @@ import numpy as np
 import polars as pl
 import rasterio
 from geolabel.earth import WGS84
-from geolabel.errors import InputError
-from geolabel.files import check_output, whole
-from geolabel.grids import MAX_CELLS
-from geolabel.io.columns import listing
-from geolabel.io.tables import name_of
-from geolabel.options import FilePath, Source
-from geolabel.reporting import html, maps
+from geolabel.rasters.grid import MAX_CELLS
+from geolabel.reporting import maps
+from geolabel.support import html
+from geolabel.support.errors import InputError, listing, name_of
+from geolabel.support.files import check_output, whole
+from geolabel.support.options import FilePath, Source
 
 from tighnari_model.inference.predictor import Predictor
 

@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 
 import geolabel
-from geolabel.files import whole
-from geolabel.io.reading import Reader
-from geolabel.metrics import Scores, f1_per_survey, mean_by_side
-from geolabel.options import FilePath
-from geolabel.proximity import is_near
+from geolabel.nearby.partition import is_near
+from geolabel.reading import Reader
+from geolabel.support.files import whole
+from geolabel.support.options import FilePath
+from geolabel.validation.scores import Scores, f1_per_survey, mean_by_side
 
 from tighnari_model import pages
 from tighnari_model.data.imitation import write_download

@@ -7,28 +7,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 from xml.etree import ElementTree
 
-from geolabel.errors import InputError
-from geolabel.io.columns import listing
 from geolabel.io.delimited import Dialect
+from geolabel.support.errors import InputError, listing
+from geolabel.support.limits import check_size, check_zip
 
-MAX_BYTES = 200 << 30
-MAX_RATIO = 500  # tables pack about 10 to 1, and wide ones of zeros 100 to 1
-ANY_RATIO_BYTES = 256 << 20
 _TABLES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".xlsx", ".gpkg", ".geojson", ".shp")
-
-
-def check_size(size: int, packed: int | None = None) -> None:
-    """Refuse a table, or an archive's content, past the limits."""
-    if size > MAX_BYTES:
-        raise InputError(f"it holds more than the limit of {MAX_BYTES >> 30} GB; split it into Parquet files")
-    if packed is not None and size > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
-        raise InputError(f"it unpacks to over {MAX_RATIO} times its size, the limit; unpack it yourself")
-
-
-def check_zip(path: Path) -> None:
-    """Refuse a zip file or workbook whose directory promises too much."""
-    with zipfile.ZipFile(path) as archive:
-        check_size(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
 
 
 def gunzip(path: Path, scratch: Path) -> Path:

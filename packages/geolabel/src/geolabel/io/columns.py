@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 import polars as pl
 
-from geolabel.errors import InputError
-from geolabel.options import ReadOptions
+from geolabel.support.errors import InputError
+from geolabel.support.options import ReadOptions
 
 # Aliases are in order of preference, and are compared with `key(name)`.
 SCIENTIFIC = ["scientificname", "acceptedscientificname", "sciname", "latinname", "taxonname", "verbatimscientificname"]
@@ -159,9 +159,3 @@ def match_columns(names: Sequence[str], patterns: str) -> list[str]:
             return []
         chosen += found
     return list(dict.fromkeys(chosen))
-
-
-def listing(names: Sequence[object], most: int = 8) -> str:
-    """A few names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(str(name)[:200] for name in names[:most]) + more

@@ -5,8 +5,8 @@ from datetime import date, datetime, timedelta
 
 import polars as pl
 
-from geolabel.errors import InputError
 from geolabel.io import values
+from geolabel.support.errors import InputError
 
 _ISO = r"^(?P<year>[12]\d{3})(?:[-/.]?(?P<month>\d\d?)(?:[-/.]?(?P<day>\d\d?))?)?(?:$|[T /])"
 _NUMERIC = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4})"

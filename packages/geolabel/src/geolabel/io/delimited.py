@@ -14,8 +14,8 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from geolabel.errors import InputError
 from geolabel.io.columns import key
+from geolabel.support.errors import InputError
 
 HEADER_WITHIN_ROWS = 50
 MAX_LINE_BYTES = 1 << 22

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.errors import InputError
 from geolabel.io.columns import DERIVED
 from geolabel.io.records import Tally
 from geolabel.labels import list_column, offsets_of, positions, run_starts
-from geolabel.options import ReadOptions
+from geolabel.support.errors import InputError
+from geolabel.support.options import ReadOptions
 
 SAME_PLACE_M = 100.0
 _ORDER = ["survey_id", "lon", "lat", "species", "year", "uncertainty_m", *DERIVED]

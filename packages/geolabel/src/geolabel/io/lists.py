@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from geolabel.errors import InputError
+from geolabel.support.errors import InputError
 
 _BINOMIAL = r"[A-Z][a-z]+ (?:[×x] ?)?[a-z][a-z-]*\.?"
 _FORMULA = r"'*[=+\-@]"

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.errors import InputError
 from geolabel.io import dates, lists, taxa, values
-from geolabel.io.columns import DERIVED, Layout, find_layout, listing, names_degrees
+from geolabel.io.columns import DERIVED, Layout, find_layout, names_degrees
 from geolabel.io.tables import Table
-from geolabel.options import ReadOptions
+from geolabel.support.errors import InputError, listing
+from geolabel.support.options import ReadOptions
 
 Kind = Literal["surveys", "sites", "predictions"]
 """Surveys lose their unusable rows. Sites must all be located. Predictions need no coordinates."""

@@ -17,11 +17,12 @@ import polars as pl
 import pyarrow as pa
 
 from geolabel.earth import WGS84
-from geolabel.errors import InputError, naming
 from geolabel.io import archives, delimited, lists
-from geolabel.io.columns import header_score, listing
+from geolabel.io.columns import header_score
 from geolabel.io.writers import read_provenance
-from geolabel.options import ReadOptions, Source
+from geolabel.support.errors import InputError, listing, name_of, naming
+from geolabel.support.limits import check_memory, check_size, check_zip
+from geolabel.support.options import ReadOptions, Source
 
 _UNREADABLE = (
     OSError,
@@ -57,15 +58,8 @@ class RowGroups:
     start: int
     rows: int
 
-    def __str__(self) -> str:
+    def __fspath__(self) -> str:
         return str(self.path)
-
-
-def name_of(source: Source) -> str:
-    """What messages call a source."""
-    if isinstance(source, list | tuple):
-        return listing([name_of(part) for part in source], 3)
-    return str(source) if isinstance(source, str | os.PathLike | RowGroups) else f"the {type(source).__name__}"
 
 
 @contextmanager
@@ -80,22 +74,13 @@ def open_table(source: Source, options: ReadOptions) -> Iterator[Table]:
             yield _frame(source)
 
 
-def check_memory(needed: float, advice: str) -> None:
-    """Refuse early work that needs more bytes than the machine has."""
-    if needed > 1 << 30:
-        import psutil
-
-        if needed > (memory := psutil.virtual_memory().total):
-            raise InputError(f"this needs about {needed / 2**30:,.0f} GB of memory, of {memory / 2**30:.0f}: {advice}")
-
-
 def check_rows(rows: float) -> None:
     """Refuse early a table that will not fit in memory."""
     check_memory(rows * _BYTES_PER_ROW, "save it as a folder of Parquet files and pass --scheduler local")
 
 
 def _file(path: Path, scratch: Path, options: ReadOptions) -> Table:
-    archives.check_size(path.stat().st_size)
+    check_size(path.stat().st_size)
     dialect, layer = None, options.get("layer")
     if path.suffix.lower() == ".gz":
         path = archives.gunzip(path, scratch)
@@ -162,7 +147,7 @@ def _workbook(path: Path, sheet: str | None, options: ReadOptions) -> Table:
     import fastexcel
 
     if zipfile.is_zipfile(path):
-        archives.check_zip(path)
+        check_zip(path)
     headers = {}
     with _workbook_errors():
         book = fastexcel.read_excel(path)

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import polars as pl
 
-from geolabel.errors import InputError
 from geolabel.io import lists, values
-from geolabel.io.columns import SCIENTIFIC, Layout, key, listing
+from geolabel.io.columns import SCIENTIFIC, Layout, key
+from geolabel.support.errors import InputError, listing
 
 _HIGH_RANK = (
     r"^(?:(?:sub|super|infra|parv|epi|notho)?(?:genus|family|order|class|phylum|division|kingdom|tribe|section"

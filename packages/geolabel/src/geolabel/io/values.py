@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from geolabel.errors import InputError
+from geolabel.support.errors import InputError
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(?:[%s]\d{3})+(?:[%s]\d*)?$"

@@ -11,10 +11,10 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from geolabel.earth import WGS84
-from geolabel.errors import InputError
-from geolabel.files import check_output, whole
 from geolabel.io import lists
-from geolabel.options import FilePath
+from geolabel.support.errors import InputError
+from geolabel.support.files import check_output, whole
+from geolabel.support.options import FilePath
 
 if TYPE_CHECKING:
     import geopandas
@@ -89,3 +89,8 @@ def read_provenance(path: FilePath) -> dict[str, Any]:
     if found.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(f"its format version {found['format_version']} needs a newer geolabel")
     return found
+
+
+def write_table(table: pl.DataFrame, path: FilePath, provenance: dict[str, Any] | None = None) -> None:
+    """Save any table as `.parquet` or `.csv` or, if it has `lon` and `lat`, as `.gpkg` or `.geojson`."""
+    write([table], path, provenance or {})

@@ -7,7 +7,7 @@ from matplotlib.colors import LogNorm, to_rgba
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from geolabel import earth
-from geolabel.reporting import html
+from geolabel.support import html
 
 _CELLS = 150
 

@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
-from geolabel.files import check_output
-from geolabel.io.reading import Reader
+from geolabel.comparing import overlap_warning, swap_warning
 from geolabel.labels import Labels
-from geolabel.metrics import overlap_warning
-from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.proximity import is_near, partition
-from geolabel.reporting import html, maps
-from geolabel.sitewise import swap_warning
+from geolabel.nearby.partition import is_near, partition
+from geolabel.reading import Reader
+from geolabel.reporting import maps
+from geolabel.support import html
+from geolabel.support.files import check_output
+from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.surveys import Surveys, year_span
 
 _DISTANCE_SAMPLE = 500_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from geolabel.parallel import imap
+from geolabel.support.parallel import imap
 from torch import Tensor
 
 from tighnari_model.data.features import Features

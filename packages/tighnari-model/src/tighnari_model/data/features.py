@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from geolabel.errors import InputError
-from geolabel.parallel import slices
+from geolabel.support.errors import InputError
+from geolabel.support.parallel import slices
 
 from tighnari_model.data.schema import Schema, Sets
 from tighnari_model.data.store import IMAGE, Source, Store

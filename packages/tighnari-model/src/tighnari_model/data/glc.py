@@ -7,8 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
-from geolabel.errors import InputError
-from geolabel.io.columns import listing
+from geolabel.support.errors import InputError, listing
 from geolabel.surveys import Surveys
 
 from tighnari_model.data import formats

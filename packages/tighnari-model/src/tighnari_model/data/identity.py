@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 from geolabel import earth
-from geolabel.errors import InputError
+from geolabel.earth import points_of
 from geolabel.io.grouping import SAME_PLACE_M
 from geolabel.labels import comparable
-from geolabel.nearest import points_of
+from geolabel.support.errors import InputError
 
 from tighnari_model.data.store import PLACE, Source, Store
 from tighnari_model.model_folder import ModelFolder

@@ -7,8 +7,8 @@ import polars as pl
 import rasterio
 import torch
 from geolabel.earth import WGS84, reproject
-from geolabel.parallel import report_progress
 from geolabel.simulation import Simulation
+from geolabel.support.parallel import report_progress
 
 from tighnari_model.data.glc import PATCH_CRS
 

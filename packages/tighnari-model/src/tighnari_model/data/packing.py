@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from geolabel.errors import InputError
 from geolabel.io.values import blank
-from geolabel.parallel import imap, slices
+from geolabel.support.errors import InputError
+from geolabel.support.parallel import imap, slices
 
 from tighnari_model.data import formats
 from tighnari_model.data.sources import Pending

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from geolabel.errors import InputError
-from geolabel.io.columns import listing
-from geolabel.options import FilePath, Source
+from geolabel.support.errors import InputError, listing
+from geolabel.support.options import FilePath, Source
 from geolabel.surveys import Surveys
 
 from tighnari_model import geography

@@ -5,18 +5,17 @@ import logging
 import os
 import zipfile
 from array import array
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import geolabel
 import numpy as np
 import polars as pl
-from geolabel.errors import InputError, naming
-from geolabel.io import archives, values
-from geolabel.io.columns import DERIVED, find_layout, key, listing, names_degrees
-from geolabel.io.tables import check_memory, name_of, open_table
-from geolabel.options import Source
-from geolabel.parallel import imap
+from geolabel.io import values
+from geolabel.io.predictors import refuse_repeats
+from geolabel.support.errors import InputError, listing, name_of, naming
+from geolabel.support.limits import check_memory, check_zip
 
 from tighnari_model.data import formats
 from tighnari_model.data.store import IMAGE
@@ -63,83 +62,10 @@ class Pending:
         return digest.hexdigest()[:20]
 
 
-def feature_table(
-    source: Source,
-    set_name: str | None,
-    is_categorical: Callable[[str], bool],
-    only: Collection[str] | None = None,
-    *,
-    threads: int | None,
-) -> Pending:
-    """A table of predictors by survey id, or `only` some of its columns. Text columns are categorical."""
-    with open_table(source, {}) as table:
-        roles = find_layout(table.names, {}).roles
-        if "id" not in roles:
-            raise InputError(f"found no survey id column, such as surveyId, among {listing(table.names)}")
-        located = all(names_degrees(roles.get(role, "")) for role in ("lon", "lat"))
-        place = {role: roles[role] for role in ("lon", "lat") if located and not table.crs}
-        # Labels are never features, and nor is what geolabel derives from them.
-        skipped = {roles["id"], roles.get("species"), roles.get("date"), "lon", "lat", *place.values()}
-        skipped |= {*DERIVED} if roles["id"] == "survey_id" and table.provenance.get("command") != "sample" else set()
-        names = [name for name in table.names if key(name) and name not in skipped and (only is None or name in only)]
-        if len(set(names)) < len(names) or not names:
-            raise InputError("two of its columns have one name" if names else "it has no column of predictors")
-        frame = table.load([roles["id"], *place.values(), *names])
-        if frame[roles["id"]].has_nulls():
-            frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-        ids = values.keys(frame[roles["id"]]).alias("survey_id")
-        if ids.has_nulls() or ids.is_empty():
-            raise InputError(
-                f"data row {ids.is_null().arg_true()[0] + 1} has no survey id" if len(ids) else "it has no rows"
-            )
-        columns = [values.coordinates(frame[name]).alias(role) for role, name in place.items()]
-        columns += imap(
-            lambda name: _predictor(frame[name], is_categorical(name), table.decimal_comma),
-            names,
-            threads,
-            f"Reading {name_of(source)}",
-        )
-        index = pl.DataFrame([ids, *columns])
-        if not ids.is_unique().all():
-            index = index.unique("survey_id" if only is not None else None, keep="first", maintain_order=True)
-            _refuse_repeats(index["survey_id"])
-    return Pending(Path(name_of(source)).name, set_name, index.sort("survey_id"))
-
-
-def _refuse_repeats(ids: pl.Series) -> None:
-    if len(repeated := ids.filter(ids.is_duplicated())):
-        raise InputError(
-            f"survey {repeated[0]} appears twice; if sets reuse ids, give each its own source, as in po=FILE"
-        )
-
-
-def _predictor(cells: pl.Series, categorical: bool, decimal_comma: bool) -> pl.Series:
-    """Float32 with nulls for gaps, or text for categories. A class code is the same as 3, 3.0 or "3"."""
-    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
-        raise InputError(f"column {cells.name!r} holds neither numbers nor text")
-    if not categorical and cells.dtype not in (pl.Categorical, pl.Enum):
-        numbers = values.try_numbers(cells, decimal_comma=decimal_comma)
-        unread = pl.Series(dtype=pl.String)
-        if numbers.null_count() > cells.null_count() and not cells.dtype.is_numeric():
-            text = values.text(cells)
-            unread = text.filter(numbers.is_null() & ~values.is_missing(text) & text.str.contains(r"\w"))
-            if len(unread) and text.str.contains(r"^(?i:true|false|na)$").all():
-                return (text.str.to_lowercase().replace_strict({"true": 1, "false": 0}, default=None)).cast(pl.Float32)
-        if unread.is_empty():
-            numbers = numbers.cast(pl.Float32)
-            return values.blank(numbers, ~numbers.is_finite())
-        if numbers.count() > len(unread):
-            raise InputError(
-                f"{unread[0]!r} in column {cells.name!r} is not a number like the rest: "
-                f"correct it, or pass --categorical {cells.name}"
-            )
-    return values.keys(cells).cast(pl.String)
-
-
 def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
     """An `.npz` file with `survey_id` and `values`, and perhaps `lon` and `lat`."""
     with naming(path, OSError, ValueError, EOFError, zipfile.BadZipFile):
-        archives.check_zip(path)
+        check_zip(path)
         with np.load(path, allow_pickle=False) as file:
             if not {"survey_id", "values"} <= set(file):
                 raise InputError(f"it must hold survey_id and values, not {listing(list(file))}")
@@ -155,7 +81,7 @@ def npz_array(path: Path, name: str, set_name: str | None) -> Pending:
                 f"for {ids.size} surveys, not {cube.shape}"
             )
         keys = values.keys(pl.Series("survey_id", ids.astype(str) if ids.dtype.kind == "S" else ids))
-        _refuse_repeats(keys)
+        refuse_repeats(keys)
     cube = np.ascontiguousarray(formats.bands_first(cube) if name == IMAGE else cube, formats.stored_type(cube.dtype))
     empty = np.isnan(np.fmax.reduce(cube.reshape(len(cube), -1), axis=1))  # as at a site outside the raster
     index = pl.DataFrame([values.blank(keys, pl.Series(empty))]).with_columns(
@@ -195,7 +121,7 @@ def file_array(parts: Sequence[FileList], name: str, set_name: str | None, wante
     """An array whose channels come from one file in each of `parts`, for all their surveys or the `wanted`."""
     table = parts[0].table(0)
     if wanted is None:
-        _refuse_repeats(table["written"])
+        refuse_repeats(table["written"])
     for number, part in enumerate(parts[1:], 1):
         table = table.join(part.table(number), "written")
     table = table.sort(pl.all()).unique("written", keep="first", maintain_order=True)
@@ -249,3 +175,8 @@ def images(path: Path, set_name: str | None) -> Pending:
         if not found.ids:
             raise InputError(f"it holds no pictures ({', '.join(formats.PICTURES)}) named for their surveys")
         return file_array([found], IMAGE, set_name)
+
+
+def feature_table(source, set_name, is_categorical, only=None, *, threads):  # type: ignore
+    index = geolabel.read_predictors(source, is_categorical=is_categorical, only=only, threads=threads)
+    return Pending(Path(name_of(source)).name, set_name, index)

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from geolabel.errors import naming
-from geolabel.options import FilePath
+from geolabel.support.errors import naming
+from geolabel.support.options import FilePath
 
 from tighnari_model.data.surveys import positions, read
 from tighnari_model.folders import read_manifest

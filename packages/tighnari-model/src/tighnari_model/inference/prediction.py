@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from geolabel.errors import InputError
-from geolabel.files import check_output, whole
 from geolabel.io import writers
-from geolabel.io.reading import Reader
 from geolabel.labels import Labels, comparable, positions
-from geolabel.options import FilePath, Source
+from geolabel.reading import Reader
+from geolabel.support.errors import InputError
+from geolabel.support.files import check_output, whole
+from geolabel.support.options import FilePath, Source
 from geolabel.surveys import Surveys, provenance
 
 from tighnari_model.data.store import PLACE

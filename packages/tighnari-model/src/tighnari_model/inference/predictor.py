@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from geolabel.errors import InputError
-from geolabel.io.columns import listing
-from geolabel.options import FilePath, Source
-from geolabel.parallel import report_progress, slices
+from geolabel.support.errors import InputError, listing
+from geolabel.support.options import FilePath, Source
+from geolabel.support.parallel import report_progress, slices
 from geolabel.surveys import Surveys
 from torch import Tensor
 

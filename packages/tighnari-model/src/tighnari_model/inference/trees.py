@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from geolabel.errors import naming
-from geolabel.files import whole
-from geolabel.kernels import kernel, prefetch
+from geolabel.aggregation.kernels import prefetch
 from geolabel.labels import offsets_of
-from geolabel.parallel import imap, slices, thread_count
+from geolabel.support.compiling import kernel
+from geolabel.support.errors import naming
+from geolabel.support.files import whole
+from geolabel.support.parallel import imap, slices, thread_count
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 

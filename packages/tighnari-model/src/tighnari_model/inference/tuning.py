@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from geolabel.files import whole
+from geolabel.support.files import whole
 from torch import Tensor
 
 from tighnari_model.data.features import Features

@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import torch
-from geolabel.errors import InputError
+from geolabel.support.errors import InputError
 from torch import Tensor, nn
 
 from tighnari_model.config import Image

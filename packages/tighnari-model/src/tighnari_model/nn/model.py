@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from geolabel.errors import InputError, naming
-from geolabel.files import whole
+from geolabel.support.errors import InputError, naming
+from geolabel.support.files import whole
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from geolabel.errors import naming
-from geolabel.files import whole
+from geolabel.support.errors import naming
+from geolabel.support.files import whole
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from geolabel.errors import InputError
-from geolabel.parallel import report_progress
+from geolabel.support.errors import InputError
+from geolabel.support.parallel import report_progress
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 

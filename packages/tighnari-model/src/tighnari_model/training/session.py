@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from geolabel.errors import InputError
-from geolabel.options import FilePath, Source
+from geolabel.support.errors import InputError
+from geolabel.support.options import FilePath, Source
 from geolabel.surveys import Surveys
 
 from tighnari_model import geography, presets

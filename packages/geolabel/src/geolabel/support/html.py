@@ -9,8 +9,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from geolabel.files import whole
-from geolabel.options import FilePath
+from geolabel.support.files import whole
+from geolabel.support.options import FilePath
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]
 _STYLE = """

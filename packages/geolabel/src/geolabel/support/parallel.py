@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from geolabel.errors import require_range
+from geolabel.support.errors import require_range
 
 A = TypeVar("A")
 B = TypeVar("B")

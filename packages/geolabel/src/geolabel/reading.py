@@ -7,11 +7,11 @@ from typing import Unpack
 
 import polars as pl
 
-from geolabel.errors import InputError, naming, require_range
-from geolabel.files import check_output
 from geolabel.io import columns, grouping, records, tables
 from geolabel.io.records import Kind, Tally
-from geolabel.options import READ_HELP, FilePath, ReadOptions, Source
+from geolabel.support.errors import InputError, listing, name_of, naming, require_range
+from geolabel.support.files import check_output
+from geolabel.support.options import READ_HELP, FilePath, ReadOptions, Source
 from geolabel.surveys import Surveys, provenance
 
 
@@ -82,7 +82,7 @@ class Reader:
         if (wide := self.options.get("species_columns")) and not columns.match_columns(self.seen, wide):
             lacking.append(wide)
         if lacking and self.seen:
-            raise InputError(f"no input has the column {lacking[0]!r}; there are {columns.listing(self.seen, 20)}")
+            raise InputError(f"no input has the column {lacking[0]!r}; there are {listing(self.seen, 20)}")
 
     def options_for(self, kind: Kind) -> ReadOptions:
         """The options, without the filters unless `kind` is surveys."""
@@ -98,7 +98,7 @@ class Reader:
 
     def read(self, source: Source, kind: Kind = "surveys", *, need_species: bool = True) -> Surveys:
         """The survey table in `source`, with a summary of what was read."""
-        parts, name = expand(source), tables.name_of(source)
+        parts, name = expand(source), name_of(source)
         options = self.options_for(kind)
         ready = self._ready(parts[0], kind, options) if len(parts) == 1 else None
         if ready is None:

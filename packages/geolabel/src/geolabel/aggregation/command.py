@@ -7,13 +7,13 @@ from typing import Unpack, get_args
 
 import polars as pl
 
-from geolabel.errors import InputError, require_range
-from geolabel.files import check_output, whole
+from geolabel.aggregation.merging import InMemory, Merger
+from geolabel.aggregation.patches import Patch
 from geolabel.io import writers
-from geolabel.io.reading import given
-from geolabel.merging import InMemory, Merger
-from geolabel.options import FilePath, ReadOptions, Source, Strategy
-from geolabel.patches import Patch
+from geolabel.reading import given
+from geolabel.support.errors import InputError, require_range
+from geolabel.support.files import check_output, whole
+from geolabel.support.options import FilePath, ReadOptions, Source, Strategy
 from geolabel.surveys import Surveys, deliver, provenance
 
 
@@ -77,7 +77,7 @@ def aggregate(
         if scheduler is None:
             merger: Merger = InMemory(records, options, patch, threads)
         else:
-            from geolabel.cluster.tiles import Tiled
+            from geolabel.aggregation.tiles import Tiled
 
             merger = stack.enter_context(Tiled(records, options, patch, scheduler, threads))
         chosen = merger.choose(strategy, rare_below)

@@ -1,54 +1,21 @@
-"""Every compiled loop. They share one file because Numba's cache misses edits to a function in another.
+"""Aggregation's compiled loops."""
 
-Each releases the interpreter lock, so that `parallel.imap` runs it on plain threads, which survive a fork.
-"""
-
-import logging
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, event
-from numba.cpython.unsafe import numbers
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-log = logging.getLogger(__name__)
-trailing_zeros: Any = numbers.trailing_zeros
+from geolabel.support.compiling import kernel, trailing_zeros
 
 ROW = 1 << 44
 """A place's key is its row times this, plus its column. Columns run once around the Earth."""
 NO_YEAR = -(1 << 15)
 ENTRY = np.dtype([("y", "f8"), ("label", "i4"), ("weight", "i4"), ("year", "i2")])
 ABSORBED, UNDECIDED, PRIMARY = 0, 1, 2
-
-
-@cache
-def _announce() -> None:
-    log.warning("Compiling this step for this machine; that takes a few seconds, the first time only.")
-
-
-class _Notice(event.Listener):
-    def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith(("geolabel", "tighnari")):
-            _announce()
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Notice())
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and cache the result wherever Numba may write."""
-    try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
-    except RuntimeError:  # a read-only installation and no home folder
-        return numba.njit(function, nogil=True, error_model="numpy")
 
 
 def _prefetch(typing: Any, array: Any, index: Any) -> Any:
@@ -248,57 +215,3 @@ def unite(
                         out[size] = vocabulary[code]
                         size += 1
         merged[index], offsets[index + 1] = count, size
-
-
-@kernel
-def spread(
-    lengths: ndarray, others: ndarray, weights: ndarray, offsets: ndarray, codes: ndarray,
-    sums: ndarray, bits: ndarray, ends: ndarray, out: ndarray, means: ndarray, floor: float,
-) -> None:  # fmt: skip
-    """For each site, the weighted mean of its neighbours' label vectors, where it is above `floor`.
-
-    Site i has `lengths[i]` consecutive entries in `others` and `weights`. Its labels end at `ends[i + 1]`.
-    """
-    pair, size, six, low = 0, 0, np.uint64(6), np.uint64(63)
-    for site in range(len(lengths)):
-        first, total = pair, 0.0
-        for _ in range(lengths[site]):
-            total += weights[pair]
-            pair += 1
-        limit = floor * total
-        for at in range(first, pair):
-            weight = weights[at]
-            for item in range(np.uint64(offsets[others[at]]), np.uint64(offsets[others[at] + 1])):
-                code = np.uint64(codes[item])
-                sums[code] += weight
-                bits[code >> six] |= np.uint64(sums[code] > limit) << (code & low)
-        for word in range(len(bits) if lengths[site] else 0):
-            found, bits[word] = bits[word], 0
-            while found:
-                label = word * 64 + np.int64(trailing_zeros(found))
-                found &= found - np.uint64(1)
-                out[size], means[size] = label, sums[label] / total
-                size += 1
-                sums[label] = 0.0
-        for at in range(first, pair if floor else first):  # clear the sums that fell short
-            for item in range(np.uint64(offsets[others[at]]), np.uint64(offsets[others[at] + 1])):
-                sums[np.uint64(codes[item])] = 0.0
-        ends[site + 1] = size
-
-
-@kernel
-def within(
-    sites: ndarray, points: ndarray, runs: ndarray, site_group: ndarray, group: ndarray, chord2: float,
-    lengths: ndarray, others: ndarray, squares: ndarray,
-) -> int:  # fmt: skip
-    """List the `points` in each site's `runs` that are within a squared chord and not of the site's group."""
-    size = 0
-    for site in range(len(sites)):
-        x, y, z, before = sites[site, 0], sites[site, 1], sites[site, 2], size
-        for run in range(runs.shape[1]):
-            for other in range(np.uint64(runs[site, run, 0]), np.uint64(runs[site, run, 1])):
-                square = (points[other, 0] - x) ** 2 + (points[other, 1] - y) ** 2 + (points[other, 2] - z) ** 2
-                others[size], squares[size] = other, square
-                size += (square <= chord2) & (group[other] != site_group[site])
-        lengths[site] = size - before
-    return size

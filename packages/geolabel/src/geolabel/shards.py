@@ -13,14 +13,14 @@ from typing import Any
 
 import polars as pl
 
-from geolabel.errors import InputError, naming
-from geolabel.files import whole
 from geolabel.io import grouping, writers
-from geolabel.io.reading import Reader, expand, summarise
 from geolabel.io.records import Kind, Tally
-from geolabel.io.tables import RowGroups, name_of
-from geolabel.options import ReadOptions, Source
-from geolabel.parallel import report_progress, thread_count
+from geolabel.io.tables import RowGroups
+from geolabel.reading import Reader, expand, summarise
+from geolabel.support.errors import InputError, name_of, naming
+from geolabel.support.files import whole
+from geolabel.support.options import ReadOptions, Source
+from geolabel.support.parallel import report_progress, thread_count
 from geolabel.surveys import digest
 
 TASK_ROWS = 2_000_000

@@ -9,11 +9,6 @@ from geolabel.labels import comparable, run_starts
 WEIGHT_OFFSET_KM = 5.0
 
 
-def points_of(table: pl.DataFrame) -> np.ndarray:
-    """A table's Earth-centred coordinates."""
-    return earth.cartesian(table["lon"].to_numpy(), table["lat"].to_numpy())
-
-
 def distance_weights(km: np.ndarray) -> np.ndarray:
     """The weight of a neighbour at each distance."""
     return 1 / (km + WEIGHT_OFFSET_KM)

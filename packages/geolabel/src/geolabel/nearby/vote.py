@@ -1,48 +1,18 @@
-"""Near and far sites, and the vote of the nearest surveys."""
+"""The vote of the nearest surveys."""
 
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
-from geolabel import sitewise
-from geolabel.errors import require_range
+from geolabel.earth import points_of
 from geolabel.labels import Labels, list_column
-from geolabel.nearest import Nearest, distance_weights, own_rows, points_of
-from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.parallel import slices
+from geolabel.nearby import runner
+from geolabel.nearby.index import Nearest, distance_weights, own_rows
+from geolabel.support.errors import require_range
+from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.support.parallel import slices
 from geolabel.surveys import Surveys
-
-
-def partition(
-    sites: Source,
-    *,
-    pa: Source,
-    radius_km: float = 10,
-    scheduler: str | None = None,
-    threads: int | None = None,
-    output: FilePath | None = None,
-    **options: Unpack[ReadOptions],
-) -> Surveys:
-    """Split sites into near and far, and add `nearest_id`, `distance_km` and `partition`.
-
-    A survey is never its own neighbour. Filters apply to the surveys, never to the sites.
-
-    Args:
-        sites: The places to split.
-        pa: Presence-absence surveys.
-        radius_km: A site is near if a survey lies this close or closer.
-        scheduler: A Dask scheduler's address, or "local", for a folder of Parquet files too large for memory.
-        threads: By default, every core.
-        output: Where to write the result. Parquet is streamed.
-
-    >>> import geolabel, polars as pl
-    >>> sites = pl.DataFrame({"survey_id": [1, 2], "lon": 8.0, "lat": [47.05, 48.0]})
-    >>> pa = pl.DataFrame({"survey_id": [9], "lon": [8.0], "lat": [47.0]})
-    >>> geolabel.partition(sites, pa=pa).table["partition"].to_list()
-    ['near', 'far']
-    """
-    return sitewise.run(_Partition(radius_km), sites, pa, options, output, threads, scheduler)
 
 
 def vote(
@@ -75,37 +45,7 @@ def vote(
     >>> geolabel.vote(site, surveys=pa, min_share=0).table.select("species", "share").rows()
     [([3, 5], [0.5, 1.0])]
     """
-    return sitewise.run(_Vote(k, min_share, weighted), sites, surveys, options, output, threads, scheduler)
-
-
-def is_near(sites: pl.DataFrame) -> np.ndarray:
-    """A mask of the near sites in `partition`'s output."""
-    return (sites["partition"] == "near").to_numpy()
-
-
-class _Partition:
-    command, needs = "partition", "scipy.spatial"
-
-    def __init__(self, radius_km: float) -> None:
-        require_range("radius_km", radius_km, 0)
-        self.parameters = {"radius_km": float(radius_km)}
-
-    def prepare(self, surveys: pl.DataFrame) -> None:
-        self.surveys, self.nearest = surveys, Nearest(points_of(surveys), 1)
-
-    def cut(self, sites: pl.DataFrame) -> list[slice]:
-        return slices(sites.height, 1 << 17)
-
-    def __call__(self, sites: pl.DataFrame) -> list[pl.Series]:
-        points = points_of(sites)
-        rows = self.nearest.query(points, own_rows(sites, self.surveys))
-        km = self.nearest.distances_km(points, rows)[:, 0]
-        alone = np.flatnonzero(rows < 0)
-        return [
-            self.surveys["survey_id"].gather(rows[:, 0]).scatter(alone, None).alias("nearest_id"),
-            pl.Series("distance_km", km).scatter(alone, None),
-            pl.Series("partition", ["far", "near"]).gather((km <= self.parameters["radius_km"]).view(np.uint8)),
-        ]
+    return runner.run(_Vote(k, min_share, weighted), sites, surveys, options, output, threads, scheduler)
 
 
 class Ballot:
@@ -121,7 +61,7 @@ class Ballot:
 
     def count(self, points: np.ndarray, own: np.ndarray | None, min_share: float) -> tuple[Labels, np.ndarray]:
         """The species above `min_share` at each point, and their shares."""
-        from geolabel.means import weighted_means
+        from geolabel.nearby.kernels import weighted_means
 
         rows = self.nearest.query(points, own)
         voters = rows >= 0
@@ -132,7 +72,7 @@ class Ballot:
 
 
 class _Vote(Ballot):
-    command, needs = "vote", "geolabel.means"
+    command, needs = "vote", "geolabel.nearby.kernels"
 
     def prepare(self, surveys: pl.DataFrame) -> None:
         self.parameters = {"k": self.k, "min_share": float(self.min_share), "weighted": self.weighted}

@@ -6,13 +6,12 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from geolabel.errors import InputError
-from geolabel.io.columns import listing
-from geolabel.io.reading import Reader
-from geolabel.io.tables import name_of
-from geolabel.labels import comparable, flatten, positions
-from geolabel.options import ReadOptions, Source
-from geolabel.proximity import is_near, partition
+from geolabel.comparing import overlap_warning
+from geolabel.labels import comparable, positions
+from geolabel.nearby.partition import is_near, partition
+from geolabel.reading import Reader
+from geolabel.support.errors import InputError, listing, name_of
+from geolabel.support.options import ReadOptions, Source
 
 log = logging.getLogger(__name__)
 Scores = dict[str, float | None]
@@ -73,15 +72,3 @@ def f1_per_survey(predicted: pl.Series, actual: pl.Series) -> np.ndarray:
     predicted, actual = comparable(predicted, actual)
     hits = predicted.list.set_intersection(actual).list.len()
     return f1(hits.to_numpy(), (predicted.list.len() + actual.list.len()).to_numpy())
-
-
-def overlap_warning(a: pl.DataFrame, b: pl.DataFrame) -> list[str]:
-    """A warning if two tables share under a tenth of the smaller one's species."""
-    one, other = comparable(flatten(a["species"]).unique().sort(), flatten(b["species"]).unique().sort())
-    shared = one.is_in(other.implode()).sum()
-    if 10 * shared >= min(len(one), len(other)):
-        return []
-    return [
-        f"Warning: the two tables share only {shared} species. They probably name species differently, "
-        f"as {one[0]!r} and {other[0]!r}."
-    ]

@@ -12,14 +12,14 @@ import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.errors import InputError, naming, require_range
-from geolabel.files import check_output, whole
 from geolabel.io import writers
-from geolabel.io.reading import Reader
-from geolabel.io.tables import check_memory
 from geolabel.labels import run_starts
-from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.parallel import imap, slices, thread_count
+from geolabel.reading import Reader
+from geolabel.support.errors import InputError, naming, require_range
+from geolabel.support.files import check_output, whole
+from geolabel.support.limits import check_memory
+from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.support.parallel import imap, slices, thread_count
 from geolabel.surveys import provenance
 
 _WINDOW_PIXELS = 1 << 16

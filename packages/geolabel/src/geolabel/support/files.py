@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from geolabel.errors import InputError
-from geolabel.options import FilePath
+from geolabel.support.errors import InputError
+from geolabel.support.options import FilePath
 
 TABLE_SUFFIXES = (".parquet", ".csv", ".gpkg", ".geojson")
 

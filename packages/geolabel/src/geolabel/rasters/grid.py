@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.errors import InputError, naming, require_range
-from geolabel.files import check_output
-from geolabel.io.reading import convert
-from geolabel.io.tables import VECTOR_SUFFIXES, name_of, read_vector
-from geolabel.options import FilePath, ReadOptions, Source
+from geolabel.io.tables import VECTOR_SUFFIXES, read_vector
+from geolabel.reading import convert
+from geolabel.support.errors import InputError, name_of, naming, require_range
+from geolabel.support.files import check_output
+from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.surveys import Surveys, deliver, provenance
 
 MAX_CELLS = 50_000_000

@@ -9,11 +9,12 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from geolabel.files import check_output
+from geolabel.comparing import swap_warning
 from geolabel.io.grouping import in_order
-from geolabel.io.reading import Reader, given
-from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.parallel import imap, together
+from geolabel.reading import Reader, given
+from geolabel.support.files import check_output
+from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.support.parallel import imap, together
 from geolabel.surveys import Surveys, deliver, provenance
 
 
@@ -69,7 +70,7 @@ def run(
             known, places = together([read_surveys, lambda: reader.read(sites, "sites")], threads)
             chunks, glimpse = annotate(job, places.table, threads), places.table
         else:
-            from geolabel.cluster.shards import Shards
+            from geolabel.shards import Shards
 
             known = read_surveys()
             places = stack.enter_context(Shards(sites, "sites", reader, scheduler, threads))
@@ -100,23 +101,3 @@ def _counting(chunks: Iterator[pl.DataFrame], counts: Counter[str], partition: b
             lengths = chunk["species"].list.len()
             counts.update(species=int(lengths.sum()), empty=int((lengths == 0).sum()))
         yield chunk
-
-
-def swap_warning(a: pl.DataFrame, b: pl.DataFrame) -> list[str]:
-    """A warning if two tables' extents meet only with longitude and latitude swapped."""
-
-    def meet(one: pl.Series, other: pl.Series) -> bool:
-        low, high, other_low, other_high = (
-            float(part.gather_every(len(part) // 1000 + 1).quantile(q) or 0)
-            for part in (one, other)
-            for q in (0.02, 0.98)
-        )
-        return low - 1 <= other_high and other_low - 1 <= high
-
-    if (
-        not (meet(a["lon"], b["lon"]) and meet(a["lat"], b["lat"]))
-        and meet(a["lon"], b["lat"])
-        and meet(a["lat"], b["lon"])
-    ):
-        return ["Warning: the two tables cover the same area only if lon and lat are swapped in one of them."]
-    return []

@@ -6,14 +6,15 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from geolabel import earth, kernels, sitewise
-from geolabel.blocks import block_of
-from geolabel.errors import InputError, require_range
+from geolabel import earth
+from geolabel.earth import block_of, points_of
 from geolabel.labels import Labels, list_column, offsets_of
-from geolabel.means import weighted_means
-from geolabel.nearest import distance_weights, own_rows, points_of
-from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.parallel import slices, slices_by_load
+from geolabel.nearby import kernels, runner
+from geolabel.nearby.index import distance_weights, own_rows
+from geolabel.nearby.kernels import weighted_means
+from geolabel.support.errors import InputError, require_range
+from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.support.parallel import slices, slices_by_load
 from geolabel.surveys import Surveys
 
 _CHUNK_PAIRS = 1 << 20
@@ -51,13 +52,13 @@ def neighbors(
     [([3, 5], [0.5, 1.0]), ([], [])]
     """
     job = _Neighbors(radius_km, same_year, leave_out_block_km)
-    return sitewise.run(job, sites, surveys, options, output, threads)
+    return runner.run(job, sites, surveys, options, output, threads)
 
 
 class _Neighbors:
     """Surveys sorted into Earth-centred cubes a radius wide, so that a site's candidates lie in nine runs."""
 
-    command, needs = "neighbors", "geolabel.means"
+    command, needs = "neighbors", "geolabel.nearby.kernels"
 
     def __init__(self, radius_km: float, same_year: bool, block_km: float | None) -> None:
         require_range("radius_km", radius_km, 0, earth.SHORT_CHORD_M / 1000)

@@ -11,15 +11,15 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_is_fitted
 
-from geolabel.blocks import deal
-from geolabel.errors import InputError
+from geolabel.earth import points_of
 from geolabel.io.columns import find_layout
 from geolabel.labels import Labels
-from geolabel.metrics import f1
-from geolabel.nearest import points_of
-from geolabel.parallel import slices
-from geolabel.proximity import Ballot
+from geolabel.nearby.vote import Ballot
+from geolabel.support.errors import InputError
+from geolabel.support.parallel import slices
 from geolabel.surveys import Surveys
+from geolabel.validation.folds import deal
+from geolabel.validation.scores import f1
 
 
 def _places(X: Any) -> pl.DataFrame:

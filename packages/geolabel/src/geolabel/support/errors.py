@@ -1,7 +1,8 @@
 """The one error that bad input raises."""
 
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -26,3 +27,16 @@ def naming(source: object, *unreadable: type[BaseException]) -> Iterator[None]:
     except unreadable as error:
         cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
         raise InputError(f"{source}: cannot be read: {cause or type(error).__name__}") from error
+
+
+def listing(names: Sequence[object], most: int = 8) -> str:
+    """A few names, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(str(name)[:200] for name in names[:most]) + more
+
+
+def name_of(source: object) -> str:
+    """What messages call a source."""
+    if isinstance(source, list | tuple):
+        return listing([name_of(part) for part in source], 3)
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__}"

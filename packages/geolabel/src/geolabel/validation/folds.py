@@ -7,17 +7,15 @@ import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.errors import InputError, require_range
-from geolabel.files import check_output
+from geolabel.earth import block_of, points_of
 from geolabel.io.grouping import in_order
-from geolabel.io.reading import Reader, given
 from geolabel.labels import Labels
-from geolabel.nearest import points_of
-from geolabel.options import FilePath, ReadOptions, Source
-from geolabel.parallel import thread_count
+from geolabel.reading import Reader, given
+from geolabel.support.errors import InputError, require_range
+from geolabel.support.files import check_output
+from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.support.parallel import thread_count
 from geolabel.surveys import Surveys, deliver, provenance
-
-_KM_PER_DEGREE = 111.195
 
 
 def folds(
@@ -61,15 +59,6 @@ def folds(
     return deliver([table], provenance("folds", parameters | given(options), surveys=known.digest), summary, output)
 
 
-def block_of(table: pl.DataFrame, block_km: float) -> np.ndarray:
-    """Each survey's block. Bands of latitude are cut into a whole number of nearly square blocks."""
-    height = block_km / _KM_PER_DEGREE
-    band = np.floor((table["lat"].to_numpy() + 90) / height)
-    across = np.maximum(np.rint(360 * np.cos(np.radians((band + 0.5) * height - 90)) / height), 1)
-    column = np.floor((table["lon"].to_numpy() + 180) / 360 * across) % across
-    return band.astype(np.int64) << 32 | column.astype(np.int64)
-
-
 def deal(
     table: pl.DataFrame, folds: int, block_km: float, buffer_km: float, seed: int, threads: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +89,7 @@ def deal(
 def _near_an_edge(table: pl.DataFrame, block_km: float, buffer_km: float) -> np.ndarray:
     """A mask that holds every survey within the buffer of another block."""
     lon, lat = table["lon"].to_numpy(), table["lat"].to_numpy()
-    north = 1.02 * buffer_km / _KM_PER_DEGREE + 1e-9
+    north = 1.02 * buffer_km / earth.KM_PER_DEGREE + 1e-9
     east = north / np.cos(np.radians(np.minimum(np.abs(lat) + north, 90)))
     low, high = (
         block_of(pl.DataFrame({"lon": lon + way * east, "lat": lat + way * north}), block_km) for way in (-1, 1)

@@ -6,14 +6,14 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from geolabel.errors import InputError
+from geolabel.aggregation.kernels import PRIMARY, warm_up
+from geolabel.aggregation.patches import Patch, PatchIndex
 from geolabel.io.grouping import in_order
-from geolabel.io.reading import Reader
-from geolabel.kernels import PRIMARY, warm_up
 from geolabel.labels import Labels
-from geolabel.options import ReadOptions, Source, Strategy
-from geolabel.parallel import together
-from geolabel.patches import Patch, PatchIndex
+from geolabel.reading import Reader
+from geolabel.support.errors import InputError
+from geolabel.support.options import ReadOptions, Source, Strategy
+from geolabel.support.parallel import together
 from geolabel.surveys import year_span
 
 OWN_COLUMNS = ("survey_id", "lon", "lat", "year", "uncertainty_m")

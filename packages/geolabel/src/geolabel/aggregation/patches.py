@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from geolabel import earth, kernels
-from geolabel.errors import InputError, require_range
+from geolabel import earth
+from geolabel.aggregation import kernels
 from geolabel.labels import Labels, list_column, offsets_of, ranges, run_starts
-from geolabel.parallel import imap, slices, slices_by_load
+from geolabel.support.errors import InputError, require_range
+from geolabel.support.parallel import imap, slices, slices_by_load
 
 EDGE_M = 1e-6
 """The edge is inside, rounding included."""

@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from geolabel import merging
-from geolabel.cluster import shards
+from geolabel import shards
+from geolabel.aggregation import merging
+from geolabel.aggregation.kernels import PRIMARY, UNDECIDED
+from geolabel.aggregation.patches import Patch, PatchIndex
 from geolabel.io import writers
-from geolabel.io.reading import Reader, require_species
-from geolabel.io.tables import name_of
-from geolabel.kernels import PRIMARY, UNDECIDED
 from geolabel.labels import Labels
-from geolabel.options import ReadOptions, Source, Strategy
-from geolabel.patches import Patch, PatchIndex
+from geolabel.reading import Reader, require_species
+from geolabel.support.errors import name_of
+from geolabel.support.options import ReadOptions, Source, Strategy
 from geolabel.surveys import year_span
 
 _UNDECIDED = pl.col("own") & (pl.col("state") == UNDECIDED)

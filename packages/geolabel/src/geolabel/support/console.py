@@ -11,8 +11,8 @@ from typing import Any
 
 import typer
 
-from geolabel.errors import InputError
-from geolabel.progress import Printer
+from geolabel.support.errors import InputError
+from geolabel.support.progress import Printer
 
 Options = dict[str, Any]
 Show = Callable[[Any, Options], None]

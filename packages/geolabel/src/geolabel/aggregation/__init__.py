@@ -1,0 +1,1 @@
+"""Merging presence-only records within each patch."""

@@ -1,0 +1,1 @@
+"""Work on each site, given the surveys around it."""

@@ -1,0 +1,1 @@
+"""What both packages share: errors, files, threads, progress, the command line and HTML."""
