@@ -85,8 +85,8 @@ class Reader:
             raise InputError(f"no input has the column {lacking[0]!r}; there are {listing(self.seen, 20)}")
 
     def options_for(self, kind: Kind) -> ReadOptions:
-        """The options, without the filters unless `kind` is surveys."""
-        if kind == "surveys":
+        """The options, without the filters unless `kind` is surveys or records."""
+        if kind in ("surveys", "records", "mergeable"):
             return self.options
         return {**self.options, "min_year": None, "max_year": None, "max_uncertainty_m": None}
 
@@ -94,7 +94,25 @@ class Reader:
         """One file or frame, cleaned but not yet grouped."""
         with tables.open_table(source.table if isinstance(source, Surveys) else source, self.options) as table:
             self.seen += table.names
-            return records.clean(table, kind, self.options_for(kind))
+            return records.clean(table, kind, self.options_for(kind), _stem(source))
+
+    def own_columns(self, source: Source) -> pl.DataFrame:
+        """A row for each row of a table of sites, in its order: `survey_id`, `lon`, `lat` and its other columns.
+
+        The id is the one that `read` gives the row. If the source has no ids, `row` comes first and counts from 1.
+        """
+        frames, has_ids = [], False
+        for part in expand(source):
+            with tables.open_table(part.table if isinstance(part, Surveys) else part, self.options) as table:
+                self.seen += table.names
+                layout = columns.find_layout(table.names, self.options)
+                names = [name for name in dict.fromkeys(table.names) if name]
+                cells, sites, hashed = records.identify(table, layout, names, "sites", self.options)
+            has_ids |= not hashed.all()
+            replaced = [name for role, name in layout.roles.items() if role in ("id", "lon", "lat")]
+            frames.append(sites.select("survey_id", "lon", "lat").hstack(_renamed(cells.drop(replaced))))
+        own = pl.concat(frames, how="diagonal_relaxed")
+        return own if has_ids else own.with_row_index("row", 1).cast({"row": pl.Int64})
 
     def read(self, source: Source, kind: Kind = "surveys", *, need_species: bool = True) -> Surveys:
         """The survey table in `source`, with a summary of what was read."""
@@ -139,10 +157,22 @@ class Reader:
             limit is not None and "uncertainty_m" in table.columns and (table["uncertainty_m"] > limit).any(),
             any(name in table.columns for name in columns.overrides(options).values()),
             options.get("id_column") == "none",
+            kind == "records" and ("species" not in table.columns or (table["species"].list.len() == 0).any()),
             # Other programs keep a file's metadata when they edit it.
             "survey_id" not in table.columns or not _ascending(table["survey_id"]),
         ]
         return None if any(changes) else Surveys(grouping.in_order(table), origin)
+
+
+def _stem(source: Source) -> str:
+    """What the one species of a table without a species column is called."""
+    return Path(source).name.partition(".")[0] if isinstance(source, str | os.PathLike) else "species"
+
+
+def _renamed(cells: pl.DataFrame) -> pl.DataFrame:
+    """A user's columns, clear of the names that `own_columns` gives to its first."""
+    clashes = {"row", "survey_id", "lon", "lat"} & set(cells.columns)
+    return cells.rename({name: f"{name}_input" for name in clashes})
 
 
 def require_species(name: str, names: Collection[str]) -> None:

@@ -69,7 +69,7 @@ class InMemory:
 
     def __init__(self, records: Source, options: ReadOptions, patch: Patch, threads: int | None) -> None:
         with Reader(options) as reader:
-            surveys, _ = together([lambda: reader.read(records), warm_up], threads)
+            surveys, _ = together([lambda: reader.read(records, "mergeable"), warm_up], threads)
         self.table, self.summary, self.years = surveys.table, surveys.summary, year_span(surveys.table)
         check_records(self.table.columns, patch)
         steps = [

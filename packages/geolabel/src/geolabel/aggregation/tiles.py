@@ -53,7 +53,7 @@ class Tiled:
 
     def __init__(self, records: Source, options: ReadOptions, patch: Patch, scheduler: str, threads: int | None):
         self.patch, self.reader = patch, Reader(options)
-        self.shards = shards.Shards(records, "surveys", self.reader, scheduler, threads)
+        self.shards = shards.Shards(records, "mergeable", self.reader, scheduler, threads)
 
     def __enter__(self) -> "Tiled":
         with ExitStack() as stack:

@@ -14,8 +14,10 @@ from geolabel.io.tables import Table
 from geolabel.support.errors import InputError, listing
 from geolabel.support.options import ReadOptions
 
-Kind = Literal["surveys", "sites", "predictions"]
-"""Surveys lose their unusable rows. Sites must all be located. Predictions need no coordinates."""
+Kind = Literal["surveys", "records", "mergeable", "sites", "predictions"]
+"""Surveys lose their unusable rows. Records, which are presence-only, also lose whatever is no presence.
+Mergeable ones are records, but keep a plot that has an id and no species. Sites must all be located.
+Predictions need no coordinates."""
 
 
 @dataclass
@@ -35,14 +37,15 @@ class Tally:
         return ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.most_common() if count)
 
 
-def clean(table: Table, kind: Kind, options: ReadOptions) -> tuple[pl.DataFrame, Tally]:
-    """Records with the survey table's columns, and `counted`: true once for each row that was kept."""
-    layout = find_layout(table.names, options)
+def identify(
+    table: Table, layout: Layout, wanted: list[str], kind: Kind, options: ReadOptions
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
+    """The `wanted` cells of the rows that are not blank, each row's survey and place, and whether its id is a hash."""
     roles = layout.roles
     for role in ("id",) if kind == "predictions" else ("lon", "lat"):
         if role not in roles:
             raise InputError(f"found no {role} column among {listing(table.names, 20)}; name it with --{role}-column")
-    frame = table.load(layout.needed)
+    frame = table.load(wanted)
     ids = values.keys(frame[roles["id"]]) if "id" in roles else None
     if ids is not None and ids.null_count() == len(ids):
         ids = None
@@ -53,7 +56,6 @@ def clean(table: Table, kind: Kind, options: ReadOptions) -> tuple[pl.DataFrame,
         ids = None if ids is None else ids.filter(filled)
     if frame.is_empty() and table.provenance == {}:
         raise InputError("it has a header but no rows")
-    tally = Tally(frame.height)
     loose = ids.is_null() if ids is not None else pl.repeat(True, frame.height, eager=True)
     if kind == "predictions" and loose.any():
         raise InputError(f"data row {loose.arg_true()[0] + 1} has no survey id")
@@ -67,24 +69,35 @@ def clean(table: Table, kind: Kind, options: ReadOptions) -> tuple[pl.DataFrame,
         ids = hashed if ids is None else ids.fill_null(hashed.cast(ids.dtype))
     assert ids is not None
     records = pl.DataFrame([ids.alias("survey_id"), *columns])
+    if options.get("repeat_visits") == "split" and year is not None and not loose.all():
+        records = records.with_columns(pl.concat_str("survey_id", "year", separator="_", ignore_nulls=True))
+    return frame, records, loose
 
+
+def clean(table: Table, kind: Kind, options: ReadOptions, name: str) -> tuple[pl.DataFrame, Tally]:
+    """Records with the survey table's columns, and `counted`: true once for each row that was kept."""
+    layout = find_layout(table.names, options)
+    roles = layout.roles
+    frame, records, loose = identify(table, layout, layout.needed, kind, options)
+    ids, tally = records["survey_id"], Tally(frame.height)
     keep = pl.repeat(True, frame.height, eager=True)
     for reason, mask in _unusable(frame, records, roles, kind, options).items():
         keep = _drop(keep, mask, reason, tally)
     species, rows, refused = _species(frame, layout, None if loose.all() else ids, kind, options, tally)
+    if species is None and kind in ("records", "mergeable"):
+        species = pl.repeat(name, frame.height, eager=True)
+        tally.notes.append(f"no species column, so every row is a record of {name!r}")
     counted = keep
     for reason, mask in refused.items():
         counted = _drop(counted, mask, reason, tally)
-    if species is not None and loose.any() and kind != "sites" and not layout.wide:
+    if species is not None and (kind == "records" or (loose.any() and kind != "sites" and not layout.wide)):
         named = species.is_not_null().to_numpy()
         has_species = named if rows is None else np.bincount(rows, named, frame.height) > 0
-        counted = _drop(counted, loose & ~pl.Series(has_species), "without a species", tally)
-    if options.get("repeat_visits") == "split" and year is not None and not loose.all():
-        records = records.with_columns(pl.concat_str("survey_id", "year", separator="_", ignore_nulls=True))
+        counted = _drop(counted, (loose | (kind == "records")) & ~pl.Series(has_species), "without a species", tally)
     if layout.derived and ids.is_unique().all():
         records = records.with_columns(_derived(frame[name]) for name in layout.derived)
     # A plot with its own id stays, though none of its rows is a presence.
-    records = records.with_columns(counted=counted, keep=counted | (keep & ~loose))
+    records = records.with_columns(counted=counted, keep=counted if kind == "records" else counted | (keep & ~loose))
     if rows is not None:
         records = records[rows]
     if species is not None:
