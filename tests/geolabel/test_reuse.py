@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import rasterio
 import shapely
-from geolabel.rasters import sample as rasters
+from geolabel.rasters import pixels
 from pyproj import Transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier
@@ -85,7 +85,7 @@ def test_sample_equals_rasterio_and_reads_each_block_once(tmp_path, monkeypatch,
     expected[~inside] = np.nan
     expected[:, 1] /= 2
     windows, read = [], rasterio.DatasetReader.read
-    monkeypatch.setattr(rasters, "_WINDOW_PIXELS", 256)
+    monkeypatch.setattr(pixels, "_WINDOW_PIXELS", 256)
     monkeypatch.setattr(
         rasterio.DatasetReader, "read", lambda self, **k: windows.append(k["window"]) or read(self, **k)
     )

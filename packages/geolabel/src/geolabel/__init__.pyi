@@ -9,8 +9,12 @@ from .labels import Labels as Labels
 from .nearby.neighbors import neighbors as neighbors
 from .nearby.partition import partition as partition
 from .nearby.vote import vote as vote
+from .rasters.background import background as background
+from .rasters.cells import Grid as Grid
 from .rasters.grid import grid as grid
 from .rasters.sample import sample as sample
+from .rasters.stack import Stack as Stack
+from .rasters.writing import write_raster as write_raster
 from .reading import Reader as Reader
 from .reading import convert as convert
 from .reporting.maps import Frame as Frame

@@ -134,7 +134,7 @@ def score(
 @command("plots.csv climate.tif soil.tif -o features.parquet")
 def sample(
     sites: Sites,
-    rasters: Annotated[list[Path], Argument(help="Rasters in any CRS.")],
+    rasters: Annotated[list[str], Argument(help="Files, folders, quoted patterns or NAME=FILE, in any CRS.")],
     patch_px: Annotated[int | None, Option(help="Cut a square of this many pixels around each site.")] = None,
     threads: Threads = None,
     output: Annotated[
@@ -147,12 +147,25 @@ def sample(
 
 @command("--bbox 5.9,45.8,10.5,47.8 --cell-km 2 -o grid.parquet")
 def grid(
-    area: Annotated[Path | None, Argument(help="A GIS file of polygons, or any table to cover the extent of.")] = None,
+    area: Annotated[
+        str | None, Argument(help="A GIS file of polygons, a raster, or any table to cover the extent of.")
+    ] = None,
     bbox: Annotated[str | None, Option(help="West, south, east and north, in degrees.")] = None,
-    cell_km: Annotated[float, Option(help="The side of a cell.")] = 1,
+    cell_km: Annotated[float | None, Option(help="The side of a cell. By default 1, or a raster's own.")] = None,
     output: Output = Path("grid.parquet"),
 ) -> None:
     """Make evenly spaced sites that cover an area, for range maps."""
+
+
+@command("climate/ --n 10000 --area 5.9,45.8,10.5,47.8 -o background.parquet")
+def background(
+    area_or_rasters: Annotated[list[str], Argument(help="Rasters, a GIS file of polygons, or W,S,E,N in degrees.")],
+    n: Annotated[int, Option(help="How many sites.")] = 10000,
+    area: Annotated[str | None, Option(help="Keep to these polygons, or to W,S,E,N, within the rasters.")] = None,
+    seed: Seed = 0,
+    output: Output = Path("background.parquet"),
+) -> None:
+    """Draw random sites, evenly by area, where there are data."""
 
 
 @command("plots.csv gbif.zip patches.parquet -o report.html")

@@ -1,5 +1,6 @@
 """The WGS84 ellipsoid: radii, Earth-centred coordinates, geodesic lengths and reprojection."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from geolabel.support.errors import InputError
 
 if TYPE_CHECKING:
     import polars as pl
-    from pyproj import CRS
+    from pyproj import CRS, Transformer
 
 A = 6378137.0
 E2 = (2 - 1 / 298.257223563) / 298.257223563
@@ -69,26 +70,79 @@ def _degrees(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, (1 - E2) * np.hypot(x, y)))
 
 
+@lru_cache(64)
+def _named_crs(name: str) -> "CRS":
+    import pyproj
+
+    return pyproj.CRS.from_user_input(name)
+
+
 def parse_crs(crs: object) -> "CRS":
     """A CRS from anything that PROJ knows."""
     import pyproj
 
     try:
-        return pyproj.CRS.from_user_input(crs)
+        return _named_crs(crs) if isinstance(crs, str) else pyproj.CRS.from_user_input(crs)
     except pyproj.exceptions.CRSError:
         raise InputError(f"{crs!r} is not a known CRS; write it like EPSG:3035") from None
 
 
-def reproject(x: np.ndarray, y: np.ndarray, source: object, target: object) -> tuple[np.ndarray, np.ndarray]:
-    """Points in another CRS, east first. Those that it cannot hold become infinite."""
+@lru_cache(64)
+def _transformer(source: "CRS", target: "CRS") -> "Transformer":
     import pyproj
 
     try:
-        transformer = pyproj.Transformer.from_crs(parse_crs(source), parse_crs(target), always_xy=True)
+        return pyproj.Transformer.from_crs(source, target, always_xy=True)
     except pyproj.exceptions.ProjError:
         raise InputError("the CRS is not tied to a place on Earth") from None
-    x, y = transformer.transform(x, y)
+
+
+def same_crs(a: object, b: object) -> bool:
+    """Whether a point has the same coordinates, east first, in both."""
+    return parse_crs(a).equals(parse_crs(b), ignore_axis_order=True)
+
+
+def reproject(x: np.ndarray, y: np.ndarray, source: object, target: object) -> tuple[np.ndarray, np.ndarray]:
+    """Points in another CRS, east first. Those that it cannot hold become infinite."""
+    if same_crs(source, target):
+        return np.atleast_1d(np.asarray(x, float)), np.atleast_1d(np.asarray(y, float))
+    x, y = _transformer(parse_crs(source), parse_crs(target)).transform(x, y)
     return np.atleast_1d(x), np.atleast_1d(y)
+
+
+def lon_lat(x: np.ndarray, y: np.ndarray, crs: object) -> tuple[np.ndarray, np.ndarray]:
+    """Points in WGS84, with longitudes within ±180°. Those off the Earth become NaN."""
+    lon, lat = reproject(x, y, crs, WGS84)
+    on_earth = np.abs(lat) <= 90
+    if not on_earth.all():
+        lon, lat = np.where(on_earth, lon, np.nan), np.where(on_earth, lat, np.nan)
+    beyond = (lon < -180) | (lon >= 180)
+    return (np.where(beyond, wrap(lon), lon) if beyond.any() else lon), lat
+
+
+def ground_km2(x: np.ndarray, y: np.ndarray, crs: object) -> np.ndarray:
+    """The ground covered by one square unit of `crs`, at each of its points. 0 off the Earth."""
+    step = 1e-4 if parse_crs(crs).is_geographic else 10.0
+    here, east, north = (cartesian(*lon_lat(x + dx, y + dy, crs)) for dx, dy in ((0, 0), (step, 0), (0, step)))
+    square_metres = np.linalg.norm(np.cross(east - here, north - here), axis=1)
+    return np.nan_to_num(square_metres / step**2 / 1e6)
+
+
+def zone_km2(lat: np.ndarray) -> np.ndarray:
+    """The ground between the equator and `lat`, in one degree of longitude. Negative in the south."""
+    sin, e = np.sin(np.radians(np.clip(lat, -90, 90))), np.sqrt(E2)
+    return np.radians(A * A * (1 - E2) / 2e6) * (sin / (1 - E2 * sin * sin) + np.arctanh(e * sin) / e)
+
+
+def lon_span(wests: np.ndarray, easts: np.ndarray) -> tuple[float, float]:
+    """The shortest stretch of longitude that covers these stretches. Across the antimeridian, it ends past 180°."""
+    order = np.argsort(wests)
+    wests, reached = wests[order], np.maximum.accumulate(easts[order])
+    gaps = wests[1:] - reached[:-1]
+    if len(gaps) and gaps.max() > 1e-6 + max(wests[0] + 360 - reached[-1], 0):
+        widest = gaps.argmax()
+        return float(wests[widest + 1]), float(max(reached[widest] + 360, reached[-1]))
+    return float(wests[0]), float(min(reached[-1], wests[0] + 360))
 
 
 def points_of(table: "pl.DataFrame") -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from geolabel.earth import WGS84, parse_crs
 from geolabel.labels import Labels, list_column
 from geolabel.support.errors import InputError, require_range
 from geolabel.support.files import whole
@@ -17,6 +18,9 @@ FIELDS_KM = {"temperature": 400, "rainfall": 250, "soil": 40, "canopy": 4, "gree
 """Each environmental field, and its typical wavelength."""
 _WEST, _PA_EAST, _FAR_WEST, _EAST, _SOUTH, _NORTH = 2.0, 5.5, 6.5, 8.0, 44.0, 48.0
 _PO_ONLY = 0.15
+CHANGE_BY_2080 = {"temperature": 0.8, "rainfall": -0.5}
+"""What the future adds to a field, in its standard deviations."""
+_CELL_DEGREES = 0.01
 
 
 class World:
@@ -37,6 +41,14 @@ class World:
         km = np.column_stack([lon * 77.0, lat * 111.0])
         fields = [np.cos(km @ wave + phase).sum(axis=1) for wave, phase in zip(self.waves, self.phases, strict=True)]
         return np.column_stack(fields) / np.sqrt(6)
+
+    def field(self, name: str, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """One field of `environment` at every crossing of `lat` and `lon`, of shape (lat, lon)."""
+        index = list(FIELDS_KM).index(name)
+        eastward, northward = self.waves[index]
+        along = np.outer(eastward, lon * 77.0)
+        down = np.outer(lat * 111.0, northward) + self.phases[index]
+        return (np.cos(down) @ np.cos(along) - np.sin(down) @ np.sin(along)) / np.sqrt(6)  # the cosine of a sum
 
     def probability(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """Each species' chance of presence, of shape (points, species)."""
@@ -78,6 +90,7 @@ def simulate(
 
     Half the test sites lie near PA surveys. The others lie far to the east, where some species that only PO
     has seen grow. `output` is a new folder for pa.csv, po.csv, test_sites.csv, test_truth.csv and features.csv.
+    It also gets the fields as rasters in climate/, and the warmer and drier ones in climate-2080/.
 
     >>> import geolabel
     >>> len(geolabel.simulate(pa_surveys=50, po_records=100, test_sites=10).pa)
@@ -138,4 +151,32 @@ def simulate(
                 part.table.explode("species", empty_as_null=True).write_csv(folder / f"{name}.csv")
             test.table.drop("species").write_csv(folder / "test_sites.csv")
             features.write_csv(folder / "features.csv")
+            _write_rasters(world, points, folder)
     return Simulation(world, pa, po, test, features)
+
+
+def _write_rasters(world: World, points: np.ndarray, folder: Path) -> None:
+    """Write a GeoTIFF of each field over all `points`, with a sea to the west of them."""
+    from affine import Affine
+
+    from geolabel.rasters.cells import Grid
+    from geolabel.rasters.writing import write_raster
+
+    west, south = np.minimum(points.min(axis=0), [_WEST, _SOUTH]).round(1) - [0.6, 0.1]
+    east, north = np.maximum(points.max(axis=0), [_EAST, _NORTH]).round(1) + 0.1
+    lon = np.arange(west + _CELL_DEGREES / 2, east, _CELL_DEGREES)
+    lat = np.arange(north - _CELL_DEGREES / 2, south, -_CELL_DEGREES)
+    grid = Grid(parse_crs(WGS84), Affine(_CELL_DEGREES, 0, west, 0, -_CELL_DEGREES, north), (len(lat), len(lon)))
+    coast = west + 0.3 + 0.15 * np.sin(3 * lat) + 0.05 * np.sin(11 * lat)
+    sea = lon < coast[:, None]
+
+    def save(path: Path, values: np.ndarray) -> None:
+        thousandths = np.where(sea, -32768, np.rint(values * 1000)).astype(np.int16)
+        with write_raster(path, grid, [path.stem], dtype="int16", nodata=-32768, scale=0.001) as write:
+            write(grid.whole, thousandths[None])
+
+    for name in FIELDS_KM:
+        values = world.field(name, lon, lat)
+        save(folder / "climate" / f"{name}.tif", values)
+        if name in CHANGE_BY_2080:
+            save(folder / "climate-2080" / f"{name}.tif", values + CHANGE_BY_2080[name])

@@ -1,18 +1,19 @@
 """Evenly spaced sites that cover an area."""
 
+import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.io.tables import VECTOR_SUFFIXES, read_vector
-from geolabel.reading import convert
-from geolabel.support.errors import InputError, name_of, naming, require_range
+from geolabel.rasters import areas
+from geolabel.rasters.layers import are_rasters
+from geolabel.support.errors import InputError, listing, require_range
 from geolabel.support.files import check_output
 from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.support.parallel import imap
 from geolabel.surveys import Surveys, deliver, provenance
 
 MAX_CELLS = 50_000_000
@@ -22,7 +23,7 @@ def grid(
     area: Source | None = None,
     *,
     bbox: str | Sequence[float] | None = None,
-    cell_km: float = 1,
+    cell_km: float | None = None,
     output: FilePath | None = None,
     **options: Unpack[ReadOptions],
 ) -> Surveys:
@@ -32,9 +33,10 @@ def grid(
 
     Args:
         area: Polygons (a GIS file, a GeoDataFrame or a shapely geometry), which keep the centres inside
-            them, or any table of points, whose extent is covered.
-        bbox: West, south, east and north, in degrees. It may cross the antimeridian.
-        cell_km: The side of a cell.
+            them, or any table of points, whose extent is covered. Rasters give the cells of their own
+            finest grid that have data.
+        bbox: West, south, east and north, in degrees. It may cross the antimeridian, and may cut rasters.
+        cell_km: The side of a cell. By default 1, or the rasters' own.
         output: Where to write the result.
 
     >>> import geolabel
@@ -42,57 +44,66 @@ def grid(
     6
     """
     require_range("cell_km", cell_km, 0.001)
+    if are_rasters(area):
+        return _cells_with_data(area, bbox, cell_km, output, options)
     check_output(output, area)
     if (area is None) == (bbox is None):
         raise InputError("give either an area or --bbox west,south,east,north")
-    shape, (west, south, east, north) = (None, _corners(bbox)) if area is None else _outline(area, options)
-    east += 360 * (east < west)
-    step_x, step_y = (
-        float(cell_km * 1000 / part[0]) for part in earth.metres_per_degree(np.array([(south + north) / 2]))
-    )
-    columns, rows = (max(int(np.ceil(span - 1e-9)), 1) for span in ((east - west) / step_x, (north - south) / step_y))
-    if columns * rows > MAX_CELLS:
-        raise InputError(f"{columns * rows:,} cells are over the limit of {MAX_CELLS:,}: raise --cell-km")
+    polygons = None if area is None else areas.polygons(area, options)
+    if polygons is not None:
+        west, south, east, north = polygons.bounds
+    else:
+        west, south, east, north = areas.corners(bbox, "bbox") if area is None else areas.extent(area, options)
+    cell_km = cell_km or 1
+    middle_lon, middle_lat = (west + east) / 2, (south + north) / 2
+    step_x, step_y = (float(cell_km * 1000 / metres) for metres in earth.metres_per_degree(np.array(middle_lat)))
+    columns = max(math.ceil((east - west) / step_x - 1e-9), 1)
+    rows = max(math.ceil((north - south) / step_y - 1e-9), 1)
+    _check_size(columns * rows)
     # The grid is centred on the area, so every centre lies within its bounds.
-    lon = earth.wrap((west + east) / 2 + (np.arange(columns) - (columns - 1) / 2) * step_x)
-    lat = (south + north) / 2 - (np.arange(rows) - (rows - 1) / 2) * step_y
+    lon = earth.wrap(middle_lon + (np.arange(columns) - (columns - 1) / 2) * step_x)
+    lat = middle_lat - (np.arange(rows) - (rows - 1) / 2) * step_y
     lon, lat = np.tile(lon, rows), np.repeat(lat, columns)
     table = pl.DataFrame({"survey_id": np.arange(1, len(lon) + 1), "lon": lon, "lat": lat})
-    if shape is not None:
-        import shapely
-
-        shapely.prepare(shape)
-        table = table.filter(shapely.intersects_xy(shape, lon, lat))
+    if polygons is not None:
+        table = table.filter(polygons.contains(lon, lat))
         if table.is_empty():
-            raise InputError(f"{name_of(area)}: no cell's centre lies inside it; lower --cell-km")
+            raise InputError(f"{polygons.name}: no cell's centre lies inside it; lower --cell-km")
     origin = provenance("grid", {"bbox": [west, south, east, north], "cell_km": cell_km, "steps": [step_x, step_y]})
-    return deliver(
-        [table], origin, [f"{table.height:,} sites, {cell_km:g} km apart, on {columns:,} × {rows:,} cells"], output
-    )
+    summary = f"{table.height:,} sites, {cell_km:g} km apart, on {columns:,} × {rows:,} cells"
+    return deliver([table], origin, [summary], output)
 
 
-def _corners(bbox: Any) -> tuple[float, ...]:
-    try:
-        west, south, east, north = map(float, bbox.replace(",", " ").split() if isinstance(bbox, str) else bbox)
-    except ValueError:
-        raise InputError(f"bbox must be four numbers, west,south,east,north, not {bbox!r}") from None
-    if not (-90 <= south < north <= 90 and abs(west) <= 180 and abs(east) <= 180):
-        raise InputError(f"bbox must be west,south,east,north in degrees, with south below north, not {bbox!r}")
-    return west, south, east, north
+def _check_size(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"{cells:,} cells are over the limit of {MAX_CELLS:,}: raise --cell-km")
 
 
-def _outline(area: Source, options: ReadOptions) -> tuple[Any, tuple[float, ...]]:
-    """The area's polygons in WGS84, if it has any, and its bounds."""
-    shapes = area
-    with naming(name_of(area), OSError, RuntimeError):
-        if isinstance(area, str | Path) and Path(area).suffix.lower() in VECTOR_SUFFIXES:
-            shapes = read_vector(Path(area), options.get("layer"))
-        if hasattr(shapes, "to_crs"):
-            if shapes.crs is None and not options.get("crs"):
-                raise InputError("it does not state its CRS: pass --crs, such as --crs EPSG:4326")
-            shapes = shapes.set_crs(shapes.crs or earth.parse_crs(options.get("crs")))
-            shapes = shapes.to_crs(earth.WGS84).make_valid().union_all()
-    if hasattr(shapes, "geom_type") and shapes.area > 0:
-        return shapes, shapes.bounds
-    points = convert(area, **options).coordinates
-    return None, (*points.min(axis=0).tolist(), *points.max(axis=0).tolist())
+def _cells_with_data(
+    rasters: Any, bbox: Any, cell_km: float | None, output: FilePath | None, options: ReadOptions
+) -> Surveys:
+    from geolabel.rasters.stack import Stack, has_data
+
+    stack = Stack.open(rasters, crs=options.get("crs"))
+    check_output(output, stack)
+    box = None if bbox is None else areas.corners(bbox, "bbox")
+    cells = stack.grid(area=box, cell_km=cell_km)
+    rows, columns = cells.shape
+
+    def sites(window: Any) -> pl.DataFrame:
+        kept = np.flatnonzero(has_data(stack.read(cells, window)) & cells.inside(window))
+        row, column = np.divmod(kept, window.width)
+        ids = (row + window.row_off) * columns + column + window.col_off + 1
+        lon, lat = cells.centres(window)
+        return pl.DataFrame({"survey_id": ids, "lon": lon[kept], "lat": lat[kept]})
+
+    parts, count = [], 0
+    for part in imap(sites, cells.windows((1 << 20) // len(stack)), None, "Finding data"):
+        parts.append(part)
+        count += part.height
+        _check_size(count)
+    if not count:
+        raise InputError(f"{listing(stack.files, 3)}: no cell has data in most of the layers")
+    origin = provenance("grid", {"rasters": [path.name for path in stack.files], "bbox": box, "cell_km": cell_km})
+    summary = f"{count:,} sites: those of {columns:,} × {rows:,} cells that have data"
+    return deliver([pl.concat(parts).sort("survey_id")], origin, [summary], output)
