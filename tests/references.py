@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 from pyproj import Geod, Transformer
+from scipy.stats import spearmanr
 
 GEOD = Geod(ellps="WGS84")
 EARTH_CENTRED = Transformer.from_crs(4326, 4978, always_xy=True)
@@ -92,3 +94,33 @@ def mean_labels(pairs, weighted):
     for weight, (_, row) in zip(weights, pairs, strict=True):
         sums.update(dict.fromkeys(row["species"], weight))
     return {species: sums[species] / sum(weights) for species in sorted(sums)}
+
+
+def auc(presences, absences):
+    """The AUC and DeLong's standard error, from every pair."""
+    wins = np.array([[(p > a) + (p == a) / 2 for a in absences] for p in presences])
+    if min(wins.shape) < 2:
+        return wins.mean(), None
+    variances = [wins.mean(axis=axis).var(ddof=1) / wins.shape[1 - axis] for axis in (0, 1)]
+    return wins.mean(), math.sqrt(sum(variances))
+
+
+def best_tss(presences, absences):
+    def tss(cut):
+        sensitivity = Fraction(sum(p >= cut for p in presences), len(presences))
+        return sensitivity + Fraction(sum(a < cut for a in absences), len(absences)) - 1
+
+    threshold = max(sorted(presences), key=tss)
+    assert tss(threshold) == max(map(tss, presences + absences))
+    return float(tss(threshold)), threshold
+
+
+def boyce(presences, everywhere):
+    low, high = min(everywhere), max(everywhere)
+    width, ratios = (high - low) / 10, []
+    for index, start in enumerate(np.linspace(low, high - width, 101).tolist()):
+        end = high if index == 100 else start + width
+        predicted, expected = (Fraction(sum(start <= v <= end for v in vs), len(vs)) for vs in (presences, everywhere))
+        if expected and ratios[-1:] != [predicted / expected]:
+            ratios.append(predicted / expected)
+    return spearmanr([float(ratio) for ratio in ratios], range(len(ratios)))[0] if len(ratios) > 1 else None

@@ -31,3 +31,4 @@ from .validation.folds import folds as folds
 from .validation.scores import f1_per_survey as f1_per_survey
 from .validation.scores import mean_by_side as mean_by_side
 from .validation.scores import score as score
+from .validation.species import species_scores as species_scores
