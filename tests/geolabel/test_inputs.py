@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from geolabel.io import tables
+from geolabel.support import limits as tables
 from geolabel.support import limits
 from hypothesis import given
 from hypothesis import strategies as st
@@ -310,7 +310,7 @@ def test_limits(read, monkeypatch):
     for name, content in {"a.zip": zipped(a_csv="0" * 10**7), "a.csv.gz": gzip.compress(b"0" * 10**7)}.items():
         with pytest.raises(geolabel.InputError, match="500 times"):
             read(content, name)
-    monkeypatch.setattr(tables, "_BYTES_PER_ROW", 10**14)
+    monkeypatch.setattr(tables, "BYTES_PER_ROW", 10**14)
     with pytest.raises(geolabel.InputError, match="--scheduler local"):
         read(CLEAN)
 

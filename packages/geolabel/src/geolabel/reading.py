@@ -1,16 +1,20 @@
 """The one path from any input to a survey table."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
 
 import polars as pl
 
-from geolabel.io import columns, grouping, records, tables
-from geolabel.io.records import Kind, Tally
+from geolabel.io import added, columns, grouping, places, quality, records, sources
+from geolabel.io.records import PRESENCE_ONLY, Kind, Tally
+from geolabel.io.tables import RawTable
+from geolabel.labels import flatten
 from geolabel.support.errors import InputError, listing, name_of, naming, require_range
 from geolabel.support.files import check_output
+from geolabel.support.limits import check_rows
 from geolabel.support.options import READ_HELP, FilePath, ReadOptions, Source
 from geolabel.surveys import Surveys, provenance
 
@@ -79,100 +83,147 @@ class Reader:
         """Refuse a named column that no input had."""
         keys = {"none", *map(columns.key, self.seen)}
         lacking = [name for name in columns.overrides(self.options).values() if columns.key(name) not in keys]
-        if (wide := self.options.get("species_columns")) and not columns.match_columns(self.seen, wide):
+        wide = self.options.get("species_columns")
+        if wide and wide != "none" and not columns.match_columns(self.seen, wide):
             lacking.append(wide)
         if lacking and self.seen:
             raise InputError(f"no input has the column {lacking[0]!r}; there are {listing(self.seen, 20)}")
 
     def options_for(self, kind: Kind) -> ReadOptions:
-        """The options, without the filters unless `kind` is surveys or records."""
-        if kind in ("surveys", "records", "mergeable"):
+        """The options, without the filters for sites and predictions."""
+        if kind not in ("sites", "predictions"):
             return self.options
         return {**self.options, "min_year": None, "max_year": None, "max_uncertainty_m": None}
 
-    def records(self, source: Source, kind: Kind) -> tuple[pl.DataFrame, Tally]:
-        """One file or frame, cleaned but not yet grouped."""
-        with tables.open_table(source.table if isinstance(source, Surveys) else source, self.options) as table:
-            self.seen += table.names
-            return records.clean(table, kind, self.options_for(kind), _stem(source))
+    def read(self, source: Source, kind: Kind = "surveys", *, need_species: bool = True) -> Surveys:
+        """The survey table in `source`, with a summary of what was read."""
+        surveys = self._ready(source, kind)
+        if surveys is None:
+            surveys = self._clean_and_group(source, kind)
+        if need_species and kind != "sites":
+            require_species(name_of(source), surveys.table.columns)
+        return surveys
 
     def own_columns(self, source: Source) -> pl.DataFrame:
         """A row for each row of a table of sites, in its order: `survey_id`, `lon`, `lat` and its other columns.
 
         The id is the one that `read` gives the row. If the source has no ids, `row` comes first and counts from 1.
         """
-        frames, has_ids = [], False
-        for part in expand(source):
-            with tables.open_table(part.table if isinstance(part, Surveys) else part, self.options) as table:
-                self.seen += table.names
-                layout = columns.find_layout(table.names, self.options)
-                names = [name for name in dict.fromkeys(table.names) if name]
-                cells, sites, hashed = records.identify(table, layout, names, "sites", self.options)
-            has_ids |= not hashed.all()
-            replaced = [name for role, name in layout.roles.items() if role in ("id", "lon", "lat")]
-            frames.append(sites.select("survey_id", "lon", "lat").hstack(_renamed(cells.drop(replaced))))
-        own = pl.concat(frames, how="diagonal_relaxed")
+        parts, has_ids = [], False
+        with self._open(source) as tables:
+            for table in tables:
+                with sources.blaming(table.source):
+                    roles = columns.named_roles(table.names, self.options)
+                    places.require(table, roles, "lon", "lat")
+                    cells = table.load([*filter(None, table.names), *roles.values()])
+                    rows = places.identify(cells, table, roles, self.options)
+                    places.require_places(rows)
+                has_ids |= not rows.hashed.all()
+                others = rows.cells.drop(roles[role] for role in ("id", "lon", "lat") if role in roles)
+                parts.append((rows.surveys.select("survey_id", "lon", "lat"), others))
+        taken = ["survey_id", "lon", "lat"] if has_ids else ["row", "survey_id", "lon", "lat"]
+        own = pl.concat([sites.hstack(_renamed(others, taken)) for sites, others in parts], how="diagonal_relaxed")
         return own if has_ids else own.with_row_index("row", 1).cast({"row": pl.Int64})
 
-    def read(self, source: Source, kind: Kind = "surveys", *, need_species: bool = True) -> Surveys:
-        """The survey table in `source`, with a summary of what was read."""
-        parts, name = expand(source), name_of(source)
-        options = self.options_for(kind)
-        ready = self._ready(parts[0], kind, options) if len(parts) == 1 else None
-        if ready is None:
-            tally, frames = Tally(), []
-            for part in parts:
-                frame, counts = self.records(part, kind)
-                frames.append(frame)
-                tally.add(counts)
-                if len(frames) == 1 and len(parts) > 1:
-                    with naming(name):
-                        tables.check_rows(_rows_in_all(parts, tally.read))
-            del frame
-            with naming(name):
-                table = grouping.group(grouping.combine(frames), options, tally)
-            ready = Surveys(table, summary=summarise(name, tally, table.height))
-        else:
-            ready.summary = summarise(name, Tally(len(ready)), len(ready))
-        if need_species and kind != "sites":
-            require_species(name, ready.table.columns)
-        return ready
+    @contextmanager
+    def _open(self, source: Source) -> Iterator[list[RawTable]]:
+        parts = [part.table if isinstance(part, Surveys) else part for part in expand(source)]
+        with sources.open_tables(parts, self.options) as tables:
+            for table in tables:
+                self.seen += table.names
+            yield tables
 
-    def _ready(self, source: Source, kind: Kind, options: ReadOptions) -> Surveys | None:
-        """A survey table that geolabel made, unless an option has to change it."""
-        if isinstance(source, Surveys):
-            table, origin = source.table, source.provenance
-        elif isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".parquet":
-            with tables.open_table(source, options) as opened:
+    def _clean_and_group(self, source: Source, kind: Kind) -> Surveys:
+        name, options = name_of(source), self.options_for(kind)
+        tally, parts = Tally(), []
+        with self._open(source) as tables:
+            for table in tables:
+                with sources.blaming(table.source):
+                    cleaned, counts = records.clean(table, kind, options, lone_species(source, table.source))
+                parts.append(cleaned)
+                tally.add(counts)
+                if len(parts) == 1 and len(tables) > 1:
+                    with naming(name):
+                        check_rows(_rows_in_all(expand(source), tally.read))
+        del cleaned, table, tables  # or their memory would be held while grouping
+        folds = grouping.combine([grouping.own_folds(part) for part in parts])
+        tally.notes += grouping.fold_note(folds)
+        with naming(name):
+            grouped = grouping.group(grouping.combine(parts), folds, options, tally)
+        species = 0 if kind == "sites" else len(distinct_species(grouped))
+        return Surveys(grouped, summary=summarise(name, tally, grouped.height, species))
+
+    def _ready(self, source: Source, kind: Kind) -> Surveys | None:
+        """A survey table that geolabel made, unless something has to change it."""
+        part, *others = expand(source)
+        if others:
+            return None
+        if isinstance(part, Surveys):
+            table, origin = part.table, part.provenance
+        elif isinstance(part, str | os.PathLike) and Path(part).suffix.lower() == ".parquet":
+            with sources.open_table(part, self.options) as opened:
                 if not opened.provenance or "lon" not in opened.names:
                     return None
                 table, origin = opened.load(opened.names), opened.provenance
         else:
             return None
         self.seen += table.columns
-        limit = options.get("max_uncertainty_m")
-        changes = [
-            options.get("min_year") is not None or options.get("max_year") is not None,
-            options.get("repeat_visits") == "split" and "year" in table.columns,
-            limit is not None and "uncertainty_m" in table.columns and (table["uncertainty_m"] > limit).any(),
-            any(name in table.columns for name in columns.overrides(options).values()),
-            options.get("id_column") == "none",
-            kind == "records" and ("species" not in table.columns or (table["species"].list.len() == 0).any()),
-            # Other programs keep a file's metadata when they edit it.
-            "survey_id" not in table.columns or not _ascending(table["survey_id"]),
-        ]
-        return None if any(changes) else Surveys(grouping.in_order(table), origin)
+        if not _is_survey_table(table) or _must_change(table, kind, self.options_for(kind)):
+            return None
+        summary = summarise(name_of(source), Tally(table.height), table.height)
+        return Surveys(grouping.in_order(table), origin, summary)
 
 
-def _stem(source: Source) -> str:
-    """What the one species of a table without a species column is called."""
-    return Path(source).name.partition(".")[0] if isinstance(source, str | os.PathLike) else "species"
+def _is_survey_table(table: pl.DataFrame) -> bool:
+    """Whether a table is still as geolabel wrote it: other programs keep a file's metadata when they edit it."""
+    if "survey_id" not in table.columns or not _ascending(table["survey_id"]):
+        return False
+    expected = {"species": pl.List, "year": pl.Int64, "uncertainty_m": pl.Float64, "fold": pl.Int64}
+    if any(table.schema[name] != dtype for name, dtype in expected.items() if name in table.columns):
+        return False
+    named_as_ours = set(added.ADDED) & set(table.columns) - {"fold"}
+    return named_as_ours <= set(added.confirmed(table, added.candidates(table.columns)))
 
 
-def _renamed(cells: pl.DataFrame) -> pl.DataFrame:
-    """A user's columns, clear of the names that `own_columns` gives to its first."""
-    clashes = {"row", "survey_id", "lon", "lat"} & set(cells.columns)
-    return cells.rename({name: f"{name}_input" for name in clashes})
+def _must_change(table: pl.DataFrame, kind: Kind, options: ReadOptions) -> bool:
+    """Whether reading a survey table as `kind`, with `options`, gives another table."""
+    if options.get("min_year") is not None or options.get("max_year") is not None:
+        return True
+    if options.get("repeat_visits") == "split" and "year" in table.columns:
+        return True
+    if options.get("id_column") == "none" or not set(columns.overrides(options).values()).isdisjoint(table.columns):
+        return True
+    limit = options.get("max_uncertainty_m")
+    if limit is not None and "uncertainty_m" in table.columns and (table["uncertainty_m"] > limit).any():
+        return True
+    if "species" not in table.columns:
+        return kind in PRESENCE_ONLY
+    return kind == "records" and (table["species"].list.len() == 0).any()
+
+
+def lone_species(source: Source, part: FilePath) -> str:
+    """What the species of a table of bare points is called: as the file, or the folder, that the user gave."""
+    for given in source if isinstance(source, list | tuple) else [source]:
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).resolve()
+            if Path(part).resolve().is_relative_to(path):
+                return path.name if path.is_dir() else Path(Path(given).name.removesuffix(".gz")).stem
+    return "species"
+
+
+def distinct_species(table: pl.DataFrame) -> pl.Series:
+    """The species of a survey table, each once."""
+    return flatten(table["species"]).unique() if "species" in table.columns else pl.Series("species", [])
+
+
+def _renamed(cells: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:
+    """A user's columns, with `_input` after those whose names are `taken`."""
+    for name in set(taken) & set(cells.columns):
+        free = f"{name}_input"
+        while free in cells.columns:
+            free += "_"
+        cells = cells.rename({name: free})
+    return cells
 
 
 def require_species(name: str, names: Collection[str]) -> None:
@@ -191,10 +242,15 @@ def _ascending(ids: pl.Series) -> bool:
     return len(ids) > 0 and not ids.has_nulls() and (ids[1:] > ids[:-1]).all()
 
 
-def summarise(name: str, tally: Tally, surveys: int) -> list[str]:
+def summarise(name: str, tally: Tally, surveys: int, species: int = 0) -> list[str]:
     """The lines that account for every row read. It is an error if nothing is left."""
-    dropped = tally.dropped.total()
+    dropped, reasons = tally.dropped.total(), tally.reasons()
+    if any(tally.dropped[reason] for reason in quality.REASONS):
+        reasons += "; --keep-flagged keeps the rows that their publisher marks"
     if not surveys:
-        raise InputError(f"{name}: no usable rows are left of {tally.read:,}: {tally.reasons() or 'it is empty'}")
+        raise InputError(f"{name}: no usable rows are left of {tally.read:,}: {reasons or 'it is empty'}")
     line = f"{name}: {tally.read:,} rows read, {tally.read - dropped:,} kept, {dropped:,} dropped; {surveys:,} surveys"
-    return [line, *(f"  {note}" for note in [*tally.notes, *([f"dropped: {tally.reasons()}"] if dropped else [])])]
+    if species:
+        line += f", {species:,} species"
+    notes = [*tally.notes, f"dropped: {reasons}"] if dropped else tally.notes
+    return [line, *(f"  {note}" for note in notes)]

@@ -13,10 +13,10 @@ from typing import Any
 
 import polars as pl
 
-from geolabel.io import grouping, writers
+from geolabel.io import grouping, records, sources, writers
 from geolabel.io.records import Kind, Tally
 from geolabel.io.tables import RowGroups
-from geolabel.reading import Reader, expand, summarise
+from geolabel.reading import Reader, distinct_species, expand, lone_species, summarise
 from geolabel.support.errors import InputError, name_of, naming
 from geolabel.support.files import whole
 from geolabel.support.options import ReadOptions, Source
@@ -33,7 +33,8 @@ class Shards:
     """A context in which `files` hold consecutive parts of the survey table, of `sizes` surveys each."""
 
     def __init__(self, source: Source, kind: Kind, reader: Reader, scheduler: str, threads: int | None) -> None:
-        self.source, self.kind, self.reader, self.scheduler, self.threads = (source, kind, reader, scheduler, threads)
+        self.source, self.kind, self.reader = source, kind, reader
+        self.scheduler, self.threads = scheduler, threads
 
     def __enter__(self) -> "Shards":
         pieces = _pieces(self.source)
@@ -71,35 +72,38 @@ class Shards:
         name, options = name_of(self.source), self.reader.options_for(self.kind)
         cleaned = self.paths("records", len(pieces))
         calls: list[tuple[Any, ...]] = [
-            (piece, self.kind, options, path) for piece, path in zip(pieces, cleaned, strict=True)
+            (piece, self.kind, options, lone_species(self.source, piece.path), path)
+            for piece, path in zip(pieces, cleaned, strict=True)
         ]
-        tally, samples = Tally(), []
-        for sample, counts, seen in self.map("Reading", _clean, calls):
-            tally.add(counts)
-            samples.append(sample)
-            self.reader.seen += seen
-        sample = grouping.combine(samples)
-        ranges = id_ranges(sample["survey_id"], max(tally.read // TASK_ROWS + 1, LEAST_TASKS))
+        samples, own_folds, tallies, names = zip(*self.map("Reading", _clean, calls), strict=True)
+        self.reader.seen += itertools.chain(*names)
+        sample, folds = grouping.combine(list(samples)), grouping.combine(list(own_folds))
+        ranges = id_ranges(sample["survey_id"], max(sum(part.read for part in tallies) // TASK_ROWS + 1, LEAST_TASKS))
         files = self.paths("surveys", len(ranges))
-        calls = [(cleaned, sample.schema, *bounds, options, path) for bounds, path in zip(ranges, files, strict=True)]
+        calls = [
+            (cleaned, sample.schema, folds, *bounds, options, path) for bounds, path in zip(ranges, files, strict=True)
+        ]
         with naming(name):
-            results = self.map("Grouping", _group, calls)
+            sizes, more_tallies, samples, species = zip(*self.map("Grouping", _group, calls), strict=True)
         for path in cleaned:
             path.unlink()
-        for _, counts, _ in results:
-            tally.add(counts)
-        self.files = [path for path, (size, *_) in zip(files, results, strict=True) if size]
-        self.sizes = [size for size, *_ in results if size]
-        self.summary = summarise(name, tally, sum(self.sizes))
-        self.sample = pl.concat(sample for size, _, sample in results if size)
-        self.digest = digest(pl.read_parquet(path) for path in self.files)
+        tally = Tally()
+        for part in *tallies, *more_tallies:
+            tally.add(part)
+        tally.notes += grouping.fold_note(folds)
+        self.files = list(itertools.compress(files, sizes))
+        self.sizes = [size for size in sizes if size]
+        species_count = 0 if self.kind == "sites" else pl.concat(species, how="vertical").n_unique()
+        self.summary = summarise(name, tally, sum(sizes), species_count)
+        self.sample = pl.concat(itertools.compress(samples, sizes))
+        self.digest = digest(pl.read_parquet(path, glob=False) for path in self.files)
 
     def transform(self, task: str, work: Work) -> Iterator[pl.DataFrame]:
         """The chunks that `work` makes of each shard, in order. It is sent to each worker once."""
         outputs, shared = (self.paths("annotated", len(self.files)), self.client.submit(_same, work, pure=False))
         self.map(task, _transform, [(shared, *pair) for pair in zip(self.files, outputs, strict=True)])
         for path in outputs:
-            yield from pl.scan_parquet(path).collect_batches(chunk_size=1 << 17)
+            yield from pl.scan_parquet(path, glob=False).collect_batches(chunk_size=1 << 17)
 
 
 def id_ranges(sample: pl.Series, count: int) -> list[tuple[Any, Any]]:
@@ -165,24 +169,28 @@ def _sample(table: pl.DataFrame, step: int) -> pl.DataFrame:
     return table.gather_every(max(step, 1))
 
 
-def _clean(piece: RowGroups, kind: Kind, options: ReadOptions, path: Path) -> tuple[pl.DataFrame, Tally, list[str]]:
-    reader = Reader(options)
-    records, tally = reader.records(piece, kind)
-    records = records.sort("survey_id")
-    save(records, path)
-    return _sample(records, records.height // SAMPLE_ROWS), tally, reader.seen
+def _clean(
+    piece: RowGroups, kind: Kind, options: ReadOptions, lone_species: str, path: Path
+) -> tuple[pl.DataFrame, pl.DataFrame, Tally, list[str]]:
+    """Save a piece's records. Return a sample of them, their folds, their tally and the piece's column names."""
+    with sources.open_table(piece, options) as table:
+        cleaned, tally = records.clean(table, kind, options, lone_species)
+    cleaned = cleaned.sort("survey_id")
+    save(cleaned, path)
+    return _sample(cleaned, cleaned.height // SAMPLE_ROWS), grouping.own_folds(cleaned), tally, table.names
 
 
 def _group(
-    files: list[Path], schema: pl.Schema, low: Any, high: Any, options: ReadOptions, path: Path
-) -> tuple[int, Tally, pl.DataFrame]:
-    scans = [pl.scan_parquet(file) for file in files]
+    files: list[Path], schema: pl.Schema, folds: pl.DataFrame, low: Any, high: Any, options: ReadOptions, path: Path
+) -> tuple[int, Tally, pl.DataFrame, pl.Series]:
+    """Save the surveys in a range of ids. Return their number, their tally, a sample and their species."""
+    scans = [pl.scan_parquet(file, glob=False) for file in files]
     ids = pl.col("survey_id").cast(schema["survey_id"])
     parts = pl.collect_all(scan.with_columns(ids).filter(between("survey_id", low, high)) for scan in scans)
     tally = Tally()
-    table = grouping.group(grouping.combine(parts), options, tally)
+    table = grouping.group(grouping.combine(parts), folds, options, tally)
     save(table, path)
-    return table.height, tally, _sample(table, table.height // SAMPLE_ROWS)
+    return table.height, tally, _sample(table, table.height // SAMPLE_ROWS), distinct_species(table)
 
 
 def _same(work: Work) -> Work:
@@ -190,4 +198,4 @@ def _same(work: Work) -> Work:
 
 
 def _transform(work: Work, source: Path, target: Path) -> None:
-    writers.write(work(pl.read_parquet(source)), target, {})
+    writers.write(work(pl.read_parquet(source, glob=False)), target, {})

@@ -1,17 +1,19 @@
 """Records into surveys."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.io.columns import DERIVED
+from geolabel.io.added import ADDED
 from geolabel.io.records import Tally
 from geolabel.labels import list_column, offsets_of, positions, run_starts
-from geolabel.support.errors import InputError
+from geolabel.support.errors import InputError, listing
 from geolabel.support.options import ReadOptions
 
 SAME_PLACE_M = 100.0
-_ORDER = ["survey_id", "lon", "lat", "species", "year", "uncertainty_m", *DERIVED]
+_ORDER = ["survey_id", "lon", "lat", "species", "year", "uncertainty_m", *ADDED]
 
 
 def in_order(table: pl.DataFrame) -> pl.DataFrame:
@@ -24,18 +26,48 @@ def combine(parts: list[pl.DataFrame]) -> pl.DataFrame:
     if len(parts) == 1:
         return parts[0]
     # Columns that a command added describe one table. `n_merged` stays, to mark an aggregate.
-    parts = [part.drop(set(DERIVED) - {"n_merged"}, strict=False) for part in parts]
+    dropped = set(ADDED) - {"n_merged"}
+    parts = [part.drop(dropped, strict=False) for part in parts]
     return pl.concat(parts, how="diagonal_relaxed")
 
 
-def group(records: pl.DataFrame, options: ReadOptions, tally: Tally) -> pl.DataFrame:
-    """The survey table. A survey's uncertainty is that of its least certain record."""
+def own_folds(records: pl.DataFrame) -> pl.DataFrame:
+    """The distinct values of the user's own fold column. Those of several parts can be combined."""
+    return records.select(pl.selectors.by_name("own_fold", require_all=False)).unique().drop_nulls()
+
+
+def fold_note(folds: pl.DataFrame) -> list[str]:
+    """The summary's line on how the user's own folds are numbered."""
+    if folds.is_empty():
+        return []
+    pairs = [f"{fold} is {number}" for number, fold in enumerate(_in_fold_order(folds))]
+    return [f"{len(pairs)} folds from its own column, numbered from 0: {listing(pairs)}"]
+
+
+def _in_fold_order(folds: pl.DataFrame) -> pl.Series:
+    """Sorted, with fold2 before fold10."""
+    distinct = folds["own_fold"].unique()
+    return distinct.sort() if distinct.dtype != pl.String else pl.Series(sorted(distinct, key=_natural))
+
+
+def _natural(text: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
+
+
+def group(records: pl.DataFrame, folds: pl.DataFrame, options: ReadOptions, tally: Tally) -> pl.DataFrame:
+    """The survey table. A survey's uncertainty is that of its least certain record.
+
+    `folds` are the `own_folds` of the whole input, of which `records` may be a part.
+    """
+    if not folds.is_empty():
+        own = records["own_fold"] if "own_fold" in records.columns else pl.repeat(None, records.height, eager=True)
+        records = records.with_columns(fold=positions(own, _in_fold_order(folds)).cast(pl.Int64))
     limit = options.get("max_uncertainty_m")
     if limit is not None and "uncertainty_m" in records.columns:
         vague = records["survey_id"].is_in(records.filter(pl.col("uncertainty_m") > limit)["survey_id"].implode())
         tally.dropped[f"in surveys with uncertainty above {limit:g} m"] += int((vague & records["counted"]).sum())
         records = records.filter(~vague)
-    records = records.drop("counted")
+    records = records.drop("counted", "own_fold", strict=False)
     if not records["survey_id"].is_sorted():
         records = records.sort("survey_id")
     ids = records["survey_id"]
@@ -79,7 +111,7 @@ def _lists(items: pl.DataFrame, survey: np.ndarray, surveys: int) -> list[pl.Ser
 def _reconcile(records: pl.DataFrame, new: np.ndarray, survey: np.ndarray, merge_years: bool) -> pl.DataFrame:
     """One row per survey. Only the few surveys whose records disagree need more than their first record."""
     table = records.filter(new)
-    shared = [name for name in ("lon", "lat", "year", "uncertainty_m") if name in records.columns]
+    shared = [name for name in ("lon", "lat", "year", "uncertainty_m", "fold") if name in records.columns]
     if not shared:
         return table
     changed = records.select(pl.any_horizontal(pl.col(shared).ne_missing(pl.col(shared).shift()))).to_series()
@@ -89,6 +121,8 @@ def _reconcile(records: pl.DataFrame, new: np.ndarray, survey: np.ndarray, merge
         return table
     records = records.filter(disagree[survey])
     rules: dict[str, pl.Expr] = {name: pl.col(name).max() for name in ("year", "uncertainty_m") if name in shared}
+    if "fold" in shared:
+        rules["fold"] = pl.col("fold").min()  # a survey is held out whole, or it would be tested on itself
     if "lon" in shared:
         _check_places(records)
         unwrapped = pl.when(pl.col("lon").max() - pl.col("lon") > 180).then(pl.col("lon") + 360).otherwise("lon")

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from geolabel.io import names
 from geolabel.support.errors import InputError
 
 _BINOMIAL = r"[A-Z][a-z]+ (?:[×x] ?)?[a-z][a-z-]*\.?"
@@ -48,13 +49,15 @@ def split(cells: pl.Series, separator: str) -> pl.Series:
 
 
 def join(lists: pl.Series) -> pl.Series:
-    """Lists as text that `find_separator` and `split` read back unchanged."""
+    """Lists as text that reads back unchanged. A closing bar marks those that would otherwise be misread."""
     text = lists.cast(pl.List(pl.String))
     if lists.dtype != pl.List(pl.String):
         return text.list.join(" ")
     keys = text.explode().unique()
     if keys.str.contains("|", literal=True).any():
         raise InputError("a species key holds '|', which a text table cannot tell from a list: write Parquet")
+    if names.respell(keys.drop_nulls().to_list()):
+        return text.list.join("|") + "|"
     separator = "|" if keys.str.contains(r"\s").any() else " "
     cells = text.list.join(separator)
     expected = separator if (text.list.len() > 1).any() else None

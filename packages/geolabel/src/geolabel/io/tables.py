@@ -1,53 +1,63 @@
-"""Any file or frame, as named columns that are parsed on request."""
+"""A table as its source holds it, and such tables from frames, Parquet and GIS files."""
 
 import json
-import logging
-import os
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from geolabel.earth import WGS84
-from geolabel.io import archives, delimited, lists
-from geolabel.io.columns import header_score
 from geolabel.io.writers import read_provenance
-from geolabel.support.errors import InputError, listing, name_of, naming
-from geolabel.support.limits import check_memory, check_size, check_zip
-from geolabel.support.options import ReadOptions, Source
+from geolabel.support.errors import InputError, listing
+from geolabel.support.limits import check_rows
 
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    RuntimeError,  # GDAL's errors, and encrypted archives
-    ParseError,
-    zipfile.BadZipFile,
-    zlib.error,
-    pa.ArrowException,
-    pl.exceptions.PolarsError,
-)
+PARQUET_SUFFIXES = (".parquet", ".pq", ".geoparquet")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb")
-_BYTES_PER_ROW = 250  # the peak while aggregating, measured
+TOP_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Table:
-    """`crs` is the source's own, if it has geometry; `load` parses the columns that it is given."""
+class RawTable:
+    """Named columns whose cells have no meaning yet, and are parsed only on request.
+
+    Attributes:
+        read: Parses the named columns, and gives them in order, a few at a time.
+        peek: Gives the first rows.
+        source: What messages call the table.
+        crs: That of its geometry: None if it has none, and "" if it does not state one.
+        plot_columns: In a joined table, the columns that came from the table of plots.
+        notes: How it was put together, for the summary.
+    """
 
     names: list[str]
-    load: Callable[[Sequence[str]], pl.DataFrame]
+    read: Callable[[Sequence[str]], Iterable[pl.DataFrame]]
+    peek: Callable[[], Sequence[Sequence[object]]]
+    source: str = ""
     crs: Any = None
     decimal_comma: bool = False
     provenance: dict[str, Any] = field(default_factory=dict)
+    plot_columns: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+
+    def load(self, names: Iterable[str]) -> pl.DataFrame:
+        """The named columns, each once."""
+        groups = list(self.read(list(dict.fromkeys(names))))
+        return groups[0] if len(groups) == 1 else pl.DataFrame([column for group in groups for column in group])
+
+    @cached_property
+    def top(self) -> dict[str, set[str]]:
+        """Each column's distinct values in the first rows, as text and without blanks."""
+        top: dict[str, set[str]] = {name: set() for name in self.names}
+        for row in self.peek():
+            for name, cell in zip(self.names, row, strict=False):
+                if cell is not None and (text := str(cell).strip()):
+                    top[name].add(text)
+        return top
 
 
 @dataclass(frozen=True)
@@ -62,129 +72,12 @@ class RowGroups:
         return str(self.path)
 
 
-@contextmanager
-def open_table(source: Source, options: ReadOptions) -> Iterator[Table]:
-    """Open a file or frame. Errors inside the block are given its name."""
-    with naming(name_of(source), *_UNREADABLE), tempfile.TemporaryDirectory(prefix="geolabel-") as scratch:
-        if isinstance(source, RowGroups):
-            yield _parquet(source.path, source.start, source.rows)
-        elif isinstance(source, str | os.PathLike):
-            yield _file(Path(source), Path(scratch), options)
-        else:
-            yield _frame(source)
-
-
-def check_rows(rows: float) -> None:
-    """Refuse early a table that will not fit in memory."""
-    check_memory(rows * _BYTES_PER_ROW, "save it as a folder of Parquet files and pass --scheduler local")
-
-
-def _file(path: Path, scratch: Path, options: ReadOptions) -> Table:
-    check_size(path.stat().st_size)
-    dialect, layer = None, options.get("layer")
-    if path.suffix.lower() == ".gz":
-        path = archives.gunzip(path, scratch)
-    elif path.suffix.lower() == ".zip":
-        (path, dialect), layer = archives.unzip(path, scratch, layer), None
-    suffix = path.suffix.lower()
-    if not path.is_file():
-        raise InputError("it is not a regular file")
-    if path.stat().st_size == 0:
-        raise InputError("the file is empty")
-    if suffix in (".parquet", ".pq", ".geoparquet"):
-        return _parquet(path)
-    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return _workbook(path, layer, options)
-    if suffix in VECTOR_SUFFIXES:
-        return _frame(read_vector(path, layer))
-    text = delimited.as_utf8(path, scratch)
-    with text.open("rb") as file:
-        head = file.read(1 << 20)
-    check_rows(text.stat().st_size * head.count(b"\n") / max(len(head), 1))
-    if dialect is None:
-        dialect = delimited.sniff(text, lambda cells: header_score(cells, options))
-    else:  # meta.xml need not describe the last columns
-        width = head.partition(b"\n")[0].count(dialect.separator.encode()) + 1 if not dialect.quoted else 0
-        dialect = replace(dialect, names=dialect.names + [""] * (width - len(dialect.names)))
-
-    def load(names: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame([lists.restore(column) for column in delimited.parse(text, dialect, names)])
-
-    return Table(dialect.names, load, decimal_comma=dialect.decimal_comma)
-
-
-def read_vector(path: Path, layer: str | None) -> Any:
-    """One layer of a GIS file, as a GeoDataFrame."""
-    import pyogrio
-
-    layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
-    if len(layers) > 1 and layer not in layers:
-        raise InputError(f"name the layer to read with --layer; it holds {listing(layers)}")
-    return pyogrio.read_dataframe(path, layer=layer if layer in layers else next(iter(layers), None), use_arrow=True)
-
-
-def _parquet(path: Path, start: int = 0, rows: int | None = None) -> Table:
-    scan = pl.scan_parquet(path.resolve(), glob=False).slice(start, rows)
-    check_rows(rows or scan.select(pl.len()).collect().item())
-    if geo := pl.read_parquet_metadata(path).get("geo"):
-        import geopandas
-
-        column = json.loads(geo)["primary_column"]
-        frame = scan.with_columns(pl.col(column).ext.storage()).collect()
-        shapes = geopandas.GeoSeries.from_wkb(frame[column].to_numpy())
-        return _points(frame.drop(column), shapes, json.loads(geo)["columns"][column].get("crs", WGS84))
-    provenance = read_provenance(path)
-    return Table(
-        scan.collect_schema().names(), lambda names: scan.select(_exactly(names)).collect(), provenance=provenance
-    )
-
-
-def _exactly(names: Sequence[str]) -> Any:
-    return pl.selectors.by_name(names)
-
-
-def _workbook(path: Path, sheet: str | None, options: ReadOptions) -> Table:
-    import fastexcel
-
-    if zipfile.is_zipfile(path):
-        check_zip(path)
-    headers = {}
-    with _workbook_errors():
-        book = fastexcel.read_excel(path)
-        for name in [sheet] if sheet and sheet in book.sheet_names else book.sheet_names:
-            top = book.load_sheet(
-                name, header_row=None, skip_rows=0, n_rows=delimited.HEADER_WITHIN_ROWS, dtypes="string"
-            )
-            if rows := [[(cell or "").strip() for cell in row] for row in top.to_polars().rows()]:
-                score, row = delimited.find_header(rows, lambda cells: header_score(cells, options))
-                headers[name] = (min(score, 2), row, rows[row])
-    if not headers:
-        raise InputError("the workbook is empty")
-    best = [name for name in headers if headers[name][0] == max(score for score, *_ in headers.values())]
-    if len(best) > 1:
-        raise InputError(f"name the sheet to read with --layer: {listing(best)}")
-    _, row, header = headers[best[0]]
-    with _workbook_errors():  # typed this time, as numbers read as text are rounded
-        cells = book.load_sheet(best[0], header_row=row, schema_sample_rows=None).to_polars()
-    return Table(header, lambda names: pl.DataFrame([cells[:, header.index(name)].alias(name) for name in names]))
-
-
-@contextmanager
-def _workbook_errors() -> Iterator[None]:
-    from fastexcel import FastExcelError
-
-    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
-    try:
-        yield
-    except FastExcelError as error:
-        raise OSError(str(error)) from error
-
-
-def _frame(frame: Any) -> Table:
+def from_frame(frame: Any) -> RawTable:
+    """A Polars or pandas frame, or a GeoDataFrame."""
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, pl.DataFrame):
-        return Table(frame.columns, lambda names: frame.select(_exactly(names)))
+        return from_columns(frame.columns, frame)
     import pandas
 
     if not isinstance(frame, pandas.DataFrame):
@@ -192,14 +85,40 @@ def _frame(frame: Any) -> Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
     labels = [str(name) for name in frame.columns]
+    position = positions_of(labels)
 
-    def load(names: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame([_series(frame.iloc[:, labels.index(name)]).alias(name) for name in names])
+    def read(names: Sequence[str]) -> list[pl.DataFrame]:
+        return [pl.DataFrame([_series(frame.iloc[:, position[name]]).alias(name) for name in names])]
 
-    if getattr(frame, "active_geometry_name", None):
-        others = [name for name in labels if name != frame.active_geometry_name]
-        return _points(load(others), frame.geometry, frame.crs)
-    return Table(labels, load)
+    table = RawTable(labels, read, lambda: frame.head(TOP_ROWS).to_numpy(object, na_value=None).tolist())
+    if geometry := getattr(frame, "active_geometry_name", None):
+        return with_points(table.load(name for name in labels if name != geometry), frame.geometry, frame.crs or "")
+    return table
+
+
+def from_columns(names: list[str], cells: pl.DataFrame) -> RawTable:
+    """The columns of `cells` under other `names`, which may repeat."""
+    position = positions_of(names)
+
+    def read(wanted: Sequence[str]) -> list[pl.DataFrame]:
+        return [pl.DataFrame([cells.to_series(position[name]).alias(name) for name in wanted])]
+
+    return RawTable(names, read, lambda: first_rows(cells))
+
+
+def positions_of(names: Sequence[str]) -> dict[str, int]:
+    """Where each name first stands."""
+    return {name: position for position, name in reversed(list(enumerate(names)))}
+
+
+def first_rows(cells: pl.DataFrame) -> list[tuple[object, ...]]:
+    """The first rows, with None in place of whatever is no number or text."""
+    columns = [column.to_list() if _is_plain(column.dtype) else [None] * len(column) for column in cells.head(TOP_ROWS)]
+    return list(zip(*columns, strict=True))
+
+
+def _is_plain(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Categorical, pl.Enum)
 
 
 def _series(column: Any) -> pl.Series:
@@ -209,14 +128,70 @@ def _series(column: Any) -> pl.Series:
         return pl.Series(pa.array(column.astype("string")))
 
 
-def _points(frame: pl.DataFrame, shapes: Any, crs: Any) -> Table:
-    """Geometry as the columns `lon` and `lat`, in the source's CRS, which is "" if it states none."""
+def from_parquet(path: Path, start: int = 0, rows: int | None = None) -> RawTable:
+    """A Parquet or GeoParquet file, or some of its rows."""
+    scan = pl.scan_parquet(path.resolve(), glob=False).slice(start, rows)
+    check_rows(rows or scan.select(pl.len()).collect().item())
+    if geo := _geo_metadata(path):
+        return _geoparquet(scan, geo)
+    return RawTable(
+        scan.collect_schema().names(),
+        lambda names: [scan.select(pl.selectors.by_name(names)).collect()],
+        lambda: first_rows(scan.head(TOP_ROWS).collect()),
+        provenance=read_provenance(path),
+    )
+
+
+def _geo_metadata(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        return json.loads((pq.read_metadata(file).metadata or {}).get(b"geo", "{}"))
+
+
+def _geoparquet(scan: pl.LazyFrame, geo: dict[str, Any]) -> RawTable:
+    import geopandas
+
+    name = geo["primary_column"]
+    encoding, crs = geo["columns"][name].get("encoding", "WKB"), geo["columns"][name].get("crs", WGS84)
+    frame = scan.with_columns(pl.col(name).ext.storage()).collect()
+    if encoding == "WKB":
+        shapes = geopandas.GeoSeries.from_wkb(frame[name].to_numpy())
+    elif encoding == "point":
+        shapes = geopandas.GeoSeries.from_xy(*(frame[name].struct.field(axis).to_numpy() for axis in "xy"))
+    else:
+        raise InputError(f"it holds {encoding} geometry, but records must be single points")
+    return with_points(frame.drop(name), shapes, crs or "")
+
+
+def is_vector(path: Path) -> bool:
+    """Whether a file is one that `read_vector` reads."""
+    suffix = path.suffix.lower()
+    return suffix in VECTOR_SUFFIXES or (suffix in PARQUET_SUFFIXES and bool(_geo_metadata(path)))
+
+
+def read_vector(path: Path, layer: str | None) -> Any:
+    """One layer of a GIS file, or a GeoParquet file, as a GeoDataFrame."""
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        import geopandas
+
+        if not _geo_metadata(path):
+            raise InputError("it is Parquet without geometry")
+        return geopandas.read_parquet(path)
+    import pyogrio
+
+    layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
+    if len(layers) > 1 and layer not in layers:
+        raise InputError(f"name the layer to read with --layer; it holds {listing(layers)}")
+    return pyogrio.read_dataframe(path, layer=layer if layer in layers else next(iter(layers), None), use_arrow=True)
+
+
+def with_points(frame: pl.DataFrame, shapes: Any, crs: Any) -> RawTable:
+    """A table with its geometry as the columns `lon` and `lat`, still in `crs`."""
     kinds = set(shapes.geom_type.dropna())
     if {"survey_id", "lon", "lat", "n_merged"} <= set(frame.columns) and kinds <= {"Polygon", "MultiPolygon"}:
-        return _frame(frame)  # geolabel's footprints
+        return from_frame(frame)  # geolabel's footprints
     if kinds - {"Point", "MultiPoint"} or (shapes.count_geometries() > 1).any():
         raise InputError(f"it holds {listing(sorted(kinds))} geometry, but records must be single points")
     bounds = shapes.bounds
     points = [pl.Series("lon", bounds["minx"].to_numpy()), pl.Series("lat", bounds["miny"].to_numpy())]
     others = [column for column in frame if column.name.lower() not in ("lon", "lat")]
-    return replace(_frame(pl.DataFrame(points + others)), crs=crs or "")
+    return replace(from_frame(pl.DataFrame(points + others)), crs=crs)

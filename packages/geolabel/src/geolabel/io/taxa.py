@@ -1,173 +1,122 @@
-"""The species of each row, from a species column, a list column or the columns of a wide table."""
+"""The species of each row of a table that has a species column, which may hold lists."""
 
-import re
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from geolabel.io import lists, values
-from geolabel.io.columns import SCIENTIFIC, Layout, key
-from geolabel.support.errors import InputError, listing
+from geolabel.io import lists, names, values
+from geolabel.io.columns import SCIENTIFIC, Roles, key
+from geolabel.io.places import Rows
+from geolabel.io.roles import ABSENT
+from geolabel.support.options import ReadOptions
 
 _HIGH_RANK = (
     r"^(?:(?:sub|super|infra|parv|epi|notho)?(?:genus|family|order|class|phylum|division|kingdom|tribe|section"
     r"|series|domain)|genushybrid|complex|stateofmatter|spuh|slash)$"
 )
-_ABSENT = ["absent", "absence", "a", "no", "n", "false", "not detected", "notdetected"]
-_NOT_EPITHETS = {"sp", "spp", "spec", "species", "indet", "sect", "subg", "subgen", "de", "van", "von", "ex", "et"}
-_WIDE_WORDS = {
-    **dict.fromkeys(["x", "+", "r", "2a", "2b", "2m", "p", "y", "yes", "true", "present", "<1"], 1.0),
-    **dict.fromkeys([".", "-", "–", "n", "no", "false", "absent", *values.MISSING], 0.0),
-}
+_NEVER_SCIENTIFIC = ("speciescode", "spcode", "commonname")
+_LISTS = ("predictions", "specieslist", "speciesids")
 
 
-def species_name(name: str) -> str | None:
-    """The species in a scientific name, or None when it names a genus or above.
+@dataclass(frozen=True)
+class Mentions:
+    """The species that a table's rows mention.
 
-    >>> species_name("Carex flacca subsp. erythrostachys (Hoppe) Holub"), species_name("Carex sp.")
-    ('Carex flacca', None)
-    >>> species_name("Mentha x piperita L."), species_name("Salix alba L. × S. fragilis L.")
-    ('Mentha × piperita', 'Salix alba × S. fragilis')
+    Attributes:
+        species: Keys, with a null for a row that names none.
+        row: The row of each key, or None if each row has one.
+        absent: A mask of the rows that say that their species was not there.
+        coarse: A mask of the rows that name a genus or above.
     """
-    spaced = re.sub(r"(?<=\s)[xX](?=\s)|^x(?=\s)|×", " × ", name.replace("_", " "))
-    words = [word for word in re.sub(r"\([^)]*\)", " ", spaced).split() if word not in ("cf.", "cf", "aff.")]
-    kept = [words.pop(0)] if words[:1] == ["×"] else []
-    if len(words) > 1 and words[1] == "×":
-        words[:2] = [f"{words[0]} ×"]
-    if len(words) < 2 or not _is_epithet(words[1]):
-        return None
-    kept += [words[0].capitalize(), words[1]]
-    if "×" in words[2:]:  # a formula: the second parent follows
-        parent = words[words.index("×", 2) + 1 :]
-        kept += ["×", *parent[: 1 if parent and _is_epithet(parent[0]) else 2]]
-    return " ".join(kept)
+
+    species: pl.Series
+    row: np.ndarray | None = None
+    absent: pl.Series | None = None
+    coarse: pl.Series | None = None
+    notes: tuple[str, ...] = ()
+
+    def rows_with_species(self, height: int) -> pl.Series:
+        """A mask of the rows that name a species."""
+        named = self.species.is_not_null()
+        return named if self.row is None else pl.Series(np.bincount(self.row, named.to_numpy(), height) > 0)
 
 
-def _is_epithet(word: str) -> bool:
-    return len(word) > 1 and word.islower() and word.replace("-", "").isalpha() and word not in _NOT_EPITHETS
-
-
-def long_species(
-    frame: pl.DataFrame, layout: Layout, ids: pl.Series | None, separator: str | None
-) -> tuple[pl.Series, np.ndarray | None, dict[str, pl.Series]]:
-    """Species keys, the row that each came from (None if one each), and masks of rows that are no presence."""
-    roles = layout.roles
-    cells = frame[roles["species"]]
-    refused = {}
-    if "status" in roles:
-        refused["absent"] = _zero(frame[roles["status"]]) | _lower(frame[roles["status"]]).is_in(_ABSENT)
-    if "count" in roles:
-        refused["absent"] = _zero(frame[roles["count"]]) | refused.get("absent", False)
-    coarse = _lower(frame[roles["rank"]]).str.contains(_HIGH_RANK) if "rank" in roles else None
-    scientific = key(cells.name) in SCIENTIFIC
-    if cells.dtype == pl.String and separator != "none" and (separator or not scientific):
-        separator = separator or _separator(cells, layout, ids)
-        cells = lists.split(values.text(cells), separator) if separator else cells
-    rows = None
+def long_species(rows: Rows, roles: Roles, options: ReadOptions, *, ours: bool) -> Mentions:
+    """The species in the species column. Those of a table that is `ours` are already as they should be."""
+    cells = rows.cells[roles["species"]]
+    notes = [f"species from column {cells.name!r}"]
+    final = ours or options.get("keep_names") or _is_written_by_us(cells, roles)
+    cells = _as_lists(cells, rows, roles, options.get("list_separator"))
+    row = None
     if cells.dtype == pl.List:
-        rows = np.repeat(np.arange(len(cells)), cells.list.len().fill_null(0).clip(1).to_numpy())
+        row = np.repeat(np.arange(len(cells)), cells.list.len().fill_null(0).clip(1).to_numpy())
         cells = cells.explode(empty_as_null=True)
     species = values.keys(cells)
-    if species.dtype == pl.String and scientific:
-        distinct = species.drop_nulls().unique()
-        # Capitals mark authors, unless the whole column is in Title Case or UPPER CASE.
-        cased = distinct.str.contains(r"\s\p{Ll}{3}").any()
-        names = pl.Series([species_name(name if cased else name.lower()) for name in distinct], dtype=pl.String)
-        named = species.replace_strict(distinct, names, default=None, return_dtype=pl.String)
-        if rows is None:
-            coarse = (named.is_null() & species.is_not_null()) | (coarse if coarse is not None else False)
-        species = named
-    elif "genus" in roles and rows is None and _epithets_alone(species):
-        coarse = species.str.contains(r"^spp?\.?$") | (coarse if coarse is not None else False)
-        species = values.text(frame[roles["genus"]]) + " " + species
-    if coarse is not None:
-        refused["not identified to species"] = coarse
-    return species, rows, refused
+    coarse = pl.repeat(False, rows.cells.height, eager=True)
+    if "rank" in roles:
+        coarse = values.lower(rows.cells[roles["rank"]]).str.contains(_HIGH_RANK).fill_null(False)
+    if "genus" in roles and row is None and _epithets_alone(species):
+        coarse |= species.str.contains(r"^spp?\.?$").fill_null(False)
+        species = values.text(rows.cells[roles["genus"]]) + " " + species
+    elif species.dtype == pl.String and not final and (changes := _respellings(species)):
+        respelled = species.replace(changes)
+        above_species = respelled.is_null() & species.is_not_null()
+        if row is None:
+            coarse |= above_species
+        elif above_species.any():
+            notes.append("names of a genus or above are left out of the lists")
+        if any(changes.values()):
+            notes.append("names are cut to their species; --keep-names leaves them as written")
+        species = respelled
+    return Mentions(species, row, _absences(rows.cells, roles), coarse, tuple(notes))
 
 
-def _epithets_alone(species: pl.Series) -> bool:
-    return species.dtype == pl.String and species.str.contains(r"^[a-z-]+\.?$").all()
+def _is_written_by_us(cells: pl.Series, roles: Roles) -> bool:
+    """Whether cells are a survey table's own lists, or text with the closing bar of `lists.join`."""
+    if cells.dtype == pl.String:
+        return cells.head(100).str.ends_with("|").all() and cells.str.ends_with("|").all()
+    return cells.dtype == pl.List and roles.get("id") == "survey_id"
 
 
-def _separator(cells: pl.Series, layout: Layout, ids: pl.Series | None) -> str | None:
-    if not cells.str.contains_any([" ", "|", ";", ","]).any():
-        return None
-    cells = cells.unique()
-    one_row_each = ids is not None and ids.drop_nulls().n_unique() == ids.count()
-    own = layout.own or key(cells.name) in ("predictions", "specieslist", "speciesids")
-    return lists.find_separator(values.text(cells), one_row_each=one_row_each, own_layout=own)
+def _respellings(species: pl.Series) -> dict[str, str | None]:
+    if key(species.name) in _NEVER_SCIENTIFIC:
+        return {}
+    distinct = species.drop_nulls().unique().to_list()
+    if key(species.name) not in SCIENTIFIC:
+        return names.respell(distinct)
+    return {name: cut for name, cut in names.species_names(distinct).items() if cut != name}
 
 
-def _lower(cells: pl.Series) -> pl.Series:
-    cells = cells.cast(pl.String)
-    distinct = cells.drop_nulls().unique()
-    return cells.replace_strict(distinct, values.text(distinct).str.to_lowercase(), default=None).cast(pl.String)
+def _absences(cells: pl.DataFrame, roles: Roles) -> pl.Series:
+    absent = pl.repeat(False, cells.height, eager=True)
+    if "presence" in roles:
+        stated = values.lower(cells[roles["presence"]])
+        absent = _zero(stated) | stated.is_in(ABSENT).fill_null(False)
+    if "count" in roles:
+        absent |= _zero(cells[roles["count"]])
+    return absent
 
 
 def _zero(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.contains(r"^\s*0+(?:[.,]0*)?\s*%?\s*$").fill_null(False)
 
 
-def wide_species(
-    frame: pl.DataFrame, layout: Layout, *, chosen: bool
-) -> tuple[pl.Series | None, np.ndarray | None, str]:
-    """A wide table's species keys, the row that each came from, and a note of the columns taken and skipped.
-
-    Every row appears, with a null key if it has no species. Unless the user has `chosen` the columns, those
-    that read like measurements are skipped.
-    """
-    amounts = {}
-    for name in layout.wide:
-        amount, unread = _amounts(frame[name])
-        if amount is not None and unread is None:
-            amounts[name] = amount
-        elif chosen or (amount is not None and (_is_binomial(name) or (amount == 0).mean() > 0.5)):
-            raise InputError(
-                f"{unread!r} in column {name!r} is not a presence, count or cover: "
-                "correct it, or name the species with --species-columns"
-            )
-    taken = list(amounts) if chosen else _likely_species(amounts)
-    if not taken:
-        return None, None, ""
-    skipped = [name for name in [*layout.metadata, *layout.wide] if key(name) and name not in taken]
-    note = f"{len(taken):,} species columns: {listing(taken)}; skipped: {listing(skipped, 40) or 'none'}"
-    present = [np.flatnonzero(amounts[name] > 0) for name in taken]
-    codes = np.repeat(np.arange(len(taken) + 1), [*map(len, present), frame.height])
-    names = values.keys(pl.Series("species", [*taken, None]))
-    return names.gather(codes), np.concatenate([*present, np.arange(frame.height)]), note
+def _epithets_alone(species: pl.Series) -> bool:
+    if species.dtype != pl.String or key(species.name) in SCIENTIFIC:
+        return False
+    return species.head(100).str.contains(r"^[a-z-]+\.?$").all() and species.str.contains(r"^[a-z-]+\.?$").all()
 
 
-def _amounts(cells: pl.Series) -> tuple[np.ndarray | None, object]:
-    """A column's amounts, and the first cell that is none."""
-    if not (cells.dtype.is_numeric() or cells.dtype in (pl.String, pl.Boolean, pl.Null, pl.Categorical)):
-        return None, cells.dtype
-    amount = cells.cast(pl.Float64, strict=False) if cells.dtype != pl.Categorical else None
-    if amount is None or amount.null_count() > cells.null_count():
-        cells = _lower(cells).str.strip_suffix("%")
-        worded = cells.replace_strict(_WIDE_WORDS, default=None, return_dtype=pl.Float64)
-        amount = worded.fill_null(values.try_numbers(cells, ungrouped=True))
-    unread = cells.filter((amount.is_null() & cells.is_not_null()) | (amount.fill_nan(0) < 0))
-    numbers = amount.fill_nan(0).fill_null(0).to_numpy()
-    if len(unread) and (amount.null_count() == len(amount) or (numbers < 0).any()):
-        return None, unread[0]
-    return numbers, unread[0] if len(unread) else None
-
-
-def _is_binomial(name: str) -> bool:
-    return bool(re.match(r"[A-Z][a-z]+[ ._][a-z]{3}", name))
-
-
-def _likely_species(amounts: dict[str, np.ndarray]) -> list[str]:
-    def shape(name: str) -> str:
-        return re.sub("[A-Z]+", "A", re.sub("[a-z]+", "a", re.sub(r"\d+", "0", name)))
-
-    binomials = [name for name in amounts if _is_binomial(name)]
-    binary = [name for name, amount in amounts.items() if np.isin(amount, (0, 1)).all()]
-    if 2 * len(binomials) > len(amounts):
-        return [name for name in amounts if name in binomials or name in binary]
-    sometimes_absent = [name for name, amount in amounts.items() if not amount.all()]
-    sure = {*binomials, *binary, *sometimes_absent}
-    if 2 * len(sure) < len(amounts):  # mostly measurements
-        return []
-    shapes = {shape(name) for name in sure}
-    return [name for name, amount in amounts.items() if name in sure or (shape(name) in shapes and amount.max() <= 100)]
+def _as_lists(cells: pl.Series, rows: Rows, roles: Roles, separator: str | None) -> pl.Series:
+    """Cells as lists if they hold several species each, or else as they are."""
+    if cells.dtype != pl.String or separator == "none":
+        return cells
+    if not separator and key(cells.name) not in SCIENTIFIC and cells.str.contains_any([" ", "|", ";", ","]).any():
+        ids = rows.surveys["survey_id"].filter(~rows.hashed)
+        separator = lists.find_separator(
+            values.text(cells.unique()),
+            one_row_each=len(ids) > 0 and ids.n_unique() == len(ids),
+            own_layout=roles.get("id") == "survey_id" or key(cells.name) in _LISTS,
+        )
+    return lists.split(values.text(cells), separator) if separator else cells

@@ -1,10 +1,13 @@
 """Cells as people type them, to numbers and ids."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from geolabel.support.errors import InputError
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
+CELLS_AT_ONCE = 1 << 21
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(?:[%s]\d{3})+(?:[%s]\d*)?$"
 _SEXAGESIMAL = (
     r"^(?P<before>[NSEW])?\s*(?P<minus>-)?(?P<d>\d+(?:\.\d+)?)\s*[°º]?\s*(?:(?P<m>\d+(?:\.\d+)?)\s*['′’]\s*)?"
@@ -23,6 +26,24 @@ def blank(cells: pl.Series, mask: pl.Series) -> pl.Series:
     if not mask.any():
         return cells
     return pl.select(pl.when(mask).then(None).otherwise(cells).alias(cells.name)).to_series()
+
+
+def lower(cells: pl.Series) -> pl.Series:
+    """Like `text`, in lower case. It is quick where there are few distinct values."""
+    cells = cells.cast(pl.String)
+    distinct = cells.drop_nulls().unique()
+    return cells.replace_strict(distinct, text(distinct).str.to_lowercase(), default=None).cast(pl.String)
+
+
+def stacked(frame: pl.DataFrame) -> pl.Series:
+    """Columns of one type, end to end. One step on this is far quicker than a step on each of thousands."""
+    return pl.concat(frame.get_columns(), rechunk=frame.height < 10_000)
+
+
+def column_groups(names: Sequence[str], rows: int) -> list[Sequence[str]]:
+    """Consecutive groups of columns, each small enough to work on at once."""
+    size = max(CELLS_AT_ONCE // max(rows, 1), 1)
+    return [names[start : start + size] for start in range(0, len(names), size)]
 
 
 def is_missing(cells: pl.Series) -> pl.Series:

@@ -5,6 +5,11 @@ from pathlib import Path
 
 from geolabel.support.errors import InputError
 
+MAX_BYTES = 200 << 30
+MAX_RATIO = 500  # tables pack about 10 to 1, and wide ones of zeros 100 to 1
+ANY_RATIO_BYTES = 256 << 20
+BYTES_PER_ROW = 250  # the peak while aggregating, measured
+
 
 def check_memory(needed: float, advice: str) -> None:
     """Refuse early work that needs more bytes than the machine has."""
@@ -15,13 +20,9 @@ def check_memory(needed: float, advice: str) -> None:
             raise InputError(f"this needs about {needed / 2**30:,.0f} GB of memory, of {memory / 2**30:.0f}: {advice}")
 
 
-MAX_BYTES = 200 << 30
-
-
-MAX_RATIO = 500  # tables pack about 10 to 1, and wide ones of zeros 100 to 1
-
-
-ANY_RATIO_BYTES = 256 << 20
+def check_rows(rows: float) -> None:
+    """Refuse early a table that will not fit in memory."""
+    check_memory(rows * BYTES_PER_ROW, "save it as a folder of Parquet files and pass --scheduler local")
 
 
 def check_size(size: int, packed: int | None = None) -> None:

@@ -16,6 +16,7 @@ class ReadOptions(TypedDict, total=False):
     lat_column: str | None
     species_column: str | None
     id_column: str | None
+    presence_column: str | None
     species_columns: str | None
     list_separator: str | None
     crs: str | None
@@ -25,6 +26,8 @@ class ReadOptions(TypedDict, total=False):
     min_year: int | None
     max_year: int | None
     max_uncertainty_m: float | None
+    keep_flagged: bool | None
+    keep_names: bool | None
 
 
 READ_HELP = {
@@ -32,7 +35,8 @@ READ_HELP = {
     "lat_column": "The column of latitudes, or of y.",
     "species_column": "The column that names the species.",
     "id_column": "The column that names the survey. 'none' groups by place and day.",
-    "species_columns": "A wide table's species: names, FIRST:LAST or patterns (sp*), joined by commas.",
+    "presence_column": "The column that tells presences from absences.",
+    "species_columns": "A wide table's species: names, FIRST:LAST or patterns (sp*), joined by commas, or 'none'.",
     "list_separator": "What separates several species in one cell. 'none' keeps cells whole.",
     "crs": "The CRS of coordinates that do not state theirs, such as EPSG:27700.",
     "layer": "The sheet, layer or archive member to read.",
@@ -41,4 +45,6 @@ READ_HELP = {
     "min_year": "Drop records before this year, or of unknown year.",
     "max_year": "Drop records after this year, or of unknown year.",
     "max_uncertainty_m": "Drop surveys whose stated coordinate uncertainty is greater.",
+    "keep_flagged": "Keep fossils, cultivated, obscured and misplaced records, and incomplete checklists.",
+    "keep_names": "Leave scientific names as written, with their authors and subspecies.",
 }

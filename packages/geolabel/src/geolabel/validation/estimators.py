@@ -12,7 +12,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_is_fitted
 
 from geolabel.earth import points_of
-from geolabel.io.columns import find_layout
+from geolabel.io.columns import named_roles
 from geolabel.labels import Labels
 from geolabel.nearby.vote import Ballot
 from geolabel.support.errors import InputError
@@ -29,7 +29,7 @@ def _places(X: Any) -> pl.DataFrame:
     if getattr(X, "active_geometry_name", None):
         X = X.to_crs(4326).get_coordinates().to_numpy()
     elif hasattr(X, "columns"):
-        roles = find_layout([str(name) for name in X.columns], {}).roles
+        roles = named_roles([str(name) for name in X.columns], {})
         X = X[[roles["lon"], roles["lat"]]] if "lon" in roles and "lat" in roles else X
     values = np.asarray(X)
     if values.ndim != 2 or values.shape[1] < 2 or not (np.abs(values[:, :2].astype(float)) <= [180, 90]).all():
