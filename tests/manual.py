@@ -18,7 +18,7 @@ def run_blocks(pairs, folder):
     output = ""
     for language, command in {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}.items():
         code = "\n".join(code for kind, code in pairs if kind == language)
-        done = subprocess.run([*command, code], cwd=folder, env=env, capture_output=True, text=True, check=False)
+        done = subprocess.run([*command, code], cwd=folder, env=env, capture_output=True, text=True, timeout=600)
         assert done.returncode == 0, done.stdout + done.stderr
         output += done.stdout
     return output

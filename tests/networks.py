@@ -5,12 +5,13 @@ import torch
 from tighnari_model import presets
 from tighnari_model.data.batches import Loader
 from tighnari_model.data.features import Features
+from tighnari_model.data.labels import Sparse, vocabulary_of
 from tighnari_model.data.schema import Schema
 from tighnari_model.data.store import Store
-from tighnari_model.data.surveys import Sparse, read, vocabulary_of
+from tighnari_model.data.tables import read_table
 from tighnari_model.hardware import Hardware
 from tighnari_model.nn.losses import batch_loss
-from tighnari_model.nn.model import Network
+from tighnari_model.nn.network import Network
 
 ON_CPU = {"runtime": {"device": "cpu", "precision": "float32"}}
 
@@ -18,10 +19,10 @@ ON_CPU = {"runtime": {"device": "cpu", "precision": "float32"}}
 def features_of(store, sets, table=presets.resolve("tiny", {}).table):  # noqa: B008
     opened = Store.open(store)
     sets = {
-        name: read(opened.surveys(name)) if surveys is None else surveys.table.to_arrow()
+        name: read_table(opened.surveys(name)) if surveys is None else surveys.table.to_arrow()
         for name, surveys in sets.items()
     }
-    return Features(opened, sets, Schema.infer(opened, sets, table)), sets
+    return Features.of(opened, sets, Schema.infer(opened, sets, table)), sets
 
 
 def build(store, settings=None, preset="tiny", sets=None):
@@ -35,8 +36,9 @@ def build(store, settings=None, preset="tiny", sets=None):
         features,
         Hardware.choose(config.runtime),
         len(vocabulary),
-        {"labels": labels, "neighbors": labels},
-        effort,
+        labels=labels,
+        neighbors=labels,
+        effort=effort,
         resident=True,
     )
     torch.manual_seed(0)

@@ -1,7 +1,7 @@
 import geolabel
 import pytest
 import tighnari_model
-from tighnari_model.data.imitation import write_download
+from tighnari_model.ingest.imitation import write_download
 
 
 @pytest.fixture(scope="session")

@@ -8,16 +8,17 @@ from geolabel import InputError
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import build, untrained
-from tighnari_model import hardware, presets
-from tighnari_model.config import Cubes, Fusion, Image, Loss
-from tighnari_model.data.surveys import Sparse
+from tighnari_model import hardware, presets, train
+from tighnari_model.config import CubeSettings, FusionSettings, ImageSettings, LossSettings
+from tighnari_model.data.labels import Sparse
 from tighnari_model.nn.fusion import CrossAttention
 from tighnari_model.nn.head import Head
 from tighnari_model.nn.image import image_encoder
 from tighnari_model.nn.losses import Detection, asymmetric_loss, batch_loss, best_constant
 from tighnari_model.nn.tabular import Dropout
 from tighnari_model.nn.temporal import cube_encoder
-from tighnari_model.training.loop import Stage, Trainer
+from tighnari_model.plan import Stage
+from tighnari_model.training.loop import Trainer
 
 
 @pytest.mark.parametrize(
@@ -53,13 +54,15 @@ def test_a_survey_with_only_its_table_trains_in_a_mixed_batch(store):
 
 @pytest.mark.parametrize("kind", ["serial", "parallel"])
 def test_only_serial_attention_sees_the_latest_state(kind):
-    block = CrossAttention([4, 6, 8], Fusion(kind, width=8, heads=2))
+    block = CrossAttention([4, 6, 8], FusionSettings(kind, width=8, heads=2))
     tokens, masks = ([torch.randn(2, 3, width) for width in (4, 6, 8)], [torch.ones(2, 3, dtype=torch.bool)] * 3)
     block(tokens, masks)[2].sum().backward()
     assert (block.query[0].weight.grad is not None) == (kind == "serial")
 
 
-@given(st.floats(-15, 15), st.floats(0, 1), st.sampled_from([Loss(), Loss(1, 2, 0), Loss(0, 0, 0)]))
+@given(
+    st.floats(-15, 15), st.floats(0, 1), st.sampled_from([LossSettings(), LossSettings(1, 2, 0), LossSettings(0, 0, 0)])
+)
 def test_the_loss_is_ridniks(logit, label, config):
     p = 1 / (1 + math.exp(-logit))
     shifted = max(p - config.margin, 0)
@@ -73,8 +76,8 @@ def test_the_loss_is_ridniks(logit, label, config):
 
 def test_the_output_starts_at_the_losss_best_constant():
     frequencies = torch.tensor([0.001, 0.05, 0.6])
-    start = best_constant(frequencies, Loss())
-    here, *beside = (asymmetric_loss(start + step, frequencies, Loss()) for step in (0, -0.2, 0.2))
+    start = best_constant(frequencies, LossSettings())
+    here, *beside = (asymmetric_loss(start + step, frequencies, LossSettings()) for step in (0, -0.2, 0.2))
     assert all((here < other).all() for other in beside) and (start > frequencies.logit()).all()
 
 
@@ -89,7 +92,7 @@ def test_cross_entropy_has_torchs_value_and_gradients(monkeypatch, detection, co
     theirs = torch.nn.functional.binary_cross_entropy(
         chances, labels[:, None].expand(9, 3, 7).double(), reduction="sum"
     )
-    ours = batch_loss(logits, labels, Loss(0, 0, 0), noticed if detection else None, counted)
+    ours = batch_loss(logits, labels, LossSettings(0, 0, 0), noticed if detection else None, counted)
     torch.testing.assert_close(ours, theirs.float() / 3, rtol=1e-4, atol=0)
     gradients = (torch.autograd.grad(loss, [logits, noticed][: 1 + detection]) for loss in (ours, theirs / 3))
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
@@ -98,7 +101,7 @@ def test_cross_entropy_has_torchs_value_and_gradients(monkeypatch, detection, co
 @pytest.mark.parametrize("noticed", [None, torch.full((1, 4), 100.0)])
 def test_a_sure_mistake_keeps_its_gradient(noticed):
     logits = torch.tensor([[[-100.0, 100, -100, 100]]], requires_grad=True)
-    (loss := batch_loss(logits, torch.tensor([[1.0, 0, 0, 1]]), Loss(0, 0, 0), noticed)).backward()
+    (loss := batch_loss(logits, torch.tensor([[1.0, 0, 0, 1]]), LossSettings(0, 0, 0), noticed)).backward()
     assert loss.isfinite() and logits.grad.flatten().tolist() == pytest.approx([-1, 1, 0, 0], abs=1e-5)
 
 
@@ -112,7 +115,7 @@ def test_associates_are_the_species_most_often_found_together():
     present[rows, 4] = False
     species, lengths = np.delete(np.arange(14), 4), np.append(0, present.sum(axis=1))
     labels = Sparse(lengths.cumsum(), present.nonzero()[1], np.ones(present.sum(), np.float32))
-    (head := Head(3, 13, Loss(cooccurrence=1))).fit(labels, rows, species, len(rows))
+    (head := Head(3, 13, LossSettings(cooccurrence=1))).fit(labels, rows, species, len(rows))
     columns = torch.nn.functional.normalize(torch.tensor(present[rows][:, species].T).float())
     cosines = (columns @ columns.T).fill_diagonal_(0)
     torch.testing.assert_close(cosines.gather(1, head.associates), cosines.topk(8).values)
@@ -127,7 +130,7 @@ def test_dropout_drops_its_share_in_every_position():
 @pytest.mark.parametrize("shape", [[4, 4, 10], [1, 1, 37], [3, 5, 7], [2, 1, 1], [2, 24, 3]])
 def test_cubes_of_other_shapes_are_used_whole(shape):
     values = torch.randn(2, *shape, requires_grad=True)
-    cube_encoder(shape, Cubes(width=24, depths=(2, 1), heads=(2, 2))).eval()(values)[..., 0].sum().backward()
+    cube_encoder(shape, CubeSettings(width=24, depths=(2, 1), heads=(2, 2))).eval()(values)[..., 0].sum().backward()
     assert values.grad.all()
 
 
@@ -142,7 +145,7 @@ def test_scaling_survives_no_data_values(store):
 
 def test_a_failed_download_never_trains_from_scratch():
     with pytest.raises(InputError, match="pretrained = false"):
-        image_encoder([4, 64, 64], Image("test_resnet.r160_in1k"), download=True)
+        image_encoder([4, 64, 64], ImageSettings("test_resnet.r160_in1k"), download=True)
 
 
 @pytest.mark.parametrize(
@@ -167,11 +170,11 @@ def test_bad_settings_are_named(settings, message):
 def test_fast_paths_on_cuda_are_close_to_float32_eager(store, precision, compiled, tolerance):
     network, loader = build(store, {"runtime": {"device": "cuda", "compile": compiled}})
     loader.hardware = replace(loader.hardware, bfloat16=precision == "bfloat16")
-    trainer = Trainer(network, loader, Stage("test", np.arange(128), 1, 1e-3, 0.4), [0])
+    trainer = Trainer(network, loader, Stage(("pa",), 1, 1e-3, mixup=0.4), np.arange(128), [0])
     assert len(list(trainer.epoch())) == 2 and trainer.loss_sum.isfinite()
     batch = network.eval().scale(next(loader([np.arange(64)])))
     with loader.hardware.autocast():
-        fast = trainer.forward(batch)
+        fast = trainer.objective.forward(batch)
     torch.testing.assert_close(fast.float(), network(batch), atol=tolerance, rtol=tolerance)
 
 
@@ -187,3 +190,17 @@ def test_the_network_and_its_loss_trace_whole_for_the_compiler(table_store, worl
 
     traced = torch.compile(loss, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(*(torch.autograd.grad(way(batch), list(network.parameters())) for way in (loss, traced)))
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "cause"),
+    [
+        ("default", {"near": {"vote_k": 9}}, "near.vote_k has no effect while decoding.rule is 'blend'"),
+        ("paper", {"decoding": {"trees": 50}}, "decoding.trees has no effect while decoding.rule is 'threshold'"),
+        ("default", {"cubes": {"width": 48}}, "cubes.width has no effect while cubes.backbone is 'none'"),
+        ("tiny", {"training": {"scheme": "pa"}, "far": {"epochs": 7}}, "far.epochs has no effect"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(world, table_store, tmp_path, preset, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        train(store=table_store, pa=world.pa, preset=preset, config=settings, output=tmp_path / "model")

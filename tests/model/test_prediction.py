@@ -11,12 +11,15 @@ import torch
 from geolabel import InputError
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import ON_CPU, features_of
+from networks import ON_CPU
+from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from tighnari_model import ablate, predict, prepare, presets, train
-from tighnari_model.data.surveys import Sparse, vocabulary_of
-from tighnari_model.inference import calibrate, decode, prediction, predictor
-from tighnari_model.inference.trees import Forest
+from tighnari_model import model as model_module
+from tighnari_model.commands import predict as predict_module
+from tighnari_model.decoders import calibration
+from tighnari_model.decoders.lists import TopK, expected_f1, f1_of
+from tighnari_model.members.forest import Forest
 
 QUICK = presets.merge(
     ON_CPU,
@@ -73,9 +76,9 @@ def test_the_blend_is_calibrated_and_does_not_depend_on_chunks(world, table_stor
     predict(
         blended, store=table_store, sites=world.test, probabilities=tmp_path / "a.parquet", output=tmp_path / "a.csv"
     )
-    monkeypatch.setattr(predictor, "_SITES_AT_ONCE", 17)
-    monkeypatch.setattr(predictor, "_CELLS_AT_ONCE", 100)
-    monkeypatch.setattr(prediction, "_ROW_GROUP_CELLS", 500)
+    monkeypatch.setattr(model_module, "_SITES_AT_ONCE", 17)
+    monkeypatch.setattr(model_module, "_CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(predict_module, "_ROW_GROUP_CELLS", 500)
     predict(blended, store=table_store, sites=world.test.table.reverse(), probabilities=tmp_path / "b.parquet")
     a, b = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in "ab")
     np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), atol=1e-4)
@@ -134,16 +137,12 @@ def test_a_range_map_holds_the_probabilities(world, blended, tmp_path):
 
 
 @pytest.mark.parametrize("surveys", [150, 6], ids=["grown", "roots alone"])
-def test_saved_trees_predict_as_scikit_learns_do(world, table_store, tmp_path, surveys):
-    features, sets = features_of(table_store, {"pa": world.pa})
-    vocabulary, rows = vocabulary_of([sets["pa"]]), np.arange(200 - surveys, 200)
-    labels = Sparse.of(sets["pa"], vocabulary)
-    Forest.fit(features, labels, rows, 7, 3).save(tmp_path / "trees")
-    forest, y = Forest.load(tmp_path / "trees", features.schema), labels.dense(rows, len(vocabulary))
-    x, seen = forest.scaler(torch.from_numpy(features.table)).numpy(), y.any(axis=0)
-    theirs = ExtraTreesRegressor(7, min_samples_leaf=5, max_features=1 / 3, random_state=3).fit(x[rows], y[:, seen])
-    ours = forest.scores(features.table, len(vocabulary))
-    np.testing.assert_allclose(ours[:, seen], theirs.predict(x), atol=1e-5)
+def test_the_forest_predicts_as_scikit_learns_does(world, surveys):
+    x, y = world.features[:200, 1:].to_numpy().astype(np.float32), world.pa.to_sparse()[0].toarray().astype(np.float32)
+    ours = Forest.grow(x[:surveys], sparse.csr_array(y[:surveys]), 7, 3).scores(x, y.shape[1])
+    seen = y[:surveys].any(axis=0)
+    theirs = ExtraTreesRegressor(7, min_samples_leaf=5, max_features=1 / 3, random_state=3)
+    np.testing.assert_allclose(ours[:, seen], theirs.fit(x[:surveys], y[:surveys, seen]).predict(x), atol=1e-5)
     assert not ours[:, ~seen].any()
 
 
@@ -164,26 +163,26 @@ def test_decoding_equals_brute_force(seed):
     generator = torch.Generator().manual_seed(seed)
     scores = torch.rand(6, 7, generator=generator) ** 3
     labels = (torch.rand(6, 7, generator=generator) < scores).float()
-    for row, chosen, sized in zip(
-        scores, decode.threshold_top_k(scores, 0.3, 2, 3), decode.expected_f1(scores, allow_empty=True), strict=True
-    ):
+    for row, chosen, sized in zip(scores, TopK(0.3, 2, 3)(scores), expected_f1(scores, allow_empty=True), strict=True):
         order = row.argsort(descending=True)
         assert set(chosen.nonzero()[:, 0].tolist()) == set(order[: min(max((row > 0.3).sum(), 2), 3)].tolist())
         gains = [(1 - row).prod(), *(2 * row[order[:k]].sum() / (k + row.sum()) for k in range(1, 8))]
         assert set(sized.nonzero()[:, 0].tolist()) == set(order[: np.argmax(gains)].tolist())
 
-    def mean_f1(*settings):
-        return decode.f1_of(decode.threshold_top_k(scores, *settings), labels).mean()
+    def mean_f1(top_k):
+        return f1_of(top_k(scores), labels).mean()
 
-    best = max(mean_f1(*settings) for settings in product([0.3, 0.31, 0.32], [0, 1, 2, 3], [3, 5, 10]))
-    assert mean_f1(*decode.tune_threshold(scores, labels, 0.3, 0.32).values()) >= best - 1e-6
+    best = max(mean_f1(TopK(*settings)) for settings in product([0.3, 0.31, 0.32], [0, 1, 2, 3], [3, 5, 10]))
+    assert mean_f1(TopK.fit(scores, labels, 0.3, 0.32)) >= best - 1e-6
 
 
 def test_calibration_undoes_a_distortion_and_weights_follow_the_better_member():
     torch.manual_seed(0)
     truth = torch.rand(50_000) ** 4
     labels, distorted, ones = torch.bernoulli(truth), truth**0.25 * 0.8, torch.ones(50_000)
-    assert (calibrate.calibrate(distorted, calibrate.fit_curve(distorted, labels, ones)) - truth).abs().mean() < 0.01
+    assert (
+        calibration.calibrate(distorted, calibration.fit_curve(distorted, labels, ones)) - truth
+    ).abs().mean() < 0.01
     far = (torch.rand(50_000) < 0.5).float()
     members = torch.stack([truth.lerp(truth.flip(0), far), truth.lerp(truth.flip(0), 1 - far)])
-    np.testing.assert_allclose(calibrate.fit_weights(members, far, labels, ones), np.eye(2), atol=0.05)
+    np.testing.assert_allclose(calibration.fit_weights(members, far, labels, ones), np.eye(2), atol=0.05)

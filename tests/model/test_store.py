@@ -10,8 +10,8 @@ from geolabel import InputError
 from networks import build, features_of, untrained
 from PIL import Image
 from tighnari_model import prepare, train
-from tighnari_model.data import formats, packing
 from tighnari_model.data.store import Store
+from tighnari_model.ingest import formats, packing
 
 
 def assert_as_on_disk(folder, features, row, split, id_):

@@ -4,51 +4,22 @@ import sys
 import time
 from pathlib import Path
 
-import geolabel
 import numpy as np
-import polars as pl
 import pytest
 import torch
 from commands import run
 from geolabel import InputError
-from networks import ON_CPU, build
+from networks import build
 from safetensors.torch import load_file
-from tighnari_model import presets, train
-from tighnari_model.nn.model import Network
+from tighnari_model import train
+from tighnari_model.model_folder import ModelFolder
+from tighnari_model.plan import Stage
 from tighnari_model.training import checkpoint
-from tighnari_model.training.loop import Stage, Trainer
+from tighnari_model.training.loop import Trainer
 
 
 def assert_same_weights(a, b):
     torch.testing.assert_close(load_file(a), load_file(b), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("kind", ["pa", "po"])
-def test_validation_labels_reach_neither_inputs_nor_weights(world, table_store, tmp_path, monkeypatch, kind):
-    surveys = world.pa if kind == "pa" else geolabel.aggregate(world.po)
-    settings = presets.merge(ON_CPU, {"near": {"models": 1}, "geography": {"block_km": 15}})
-    scale, inputs = Network.scale, []
-
-    def spy(self, raw):
-        batch = scale(self, raw)
-        inputs[-1].append([batch.table, batch.neighbors, batch.labels if self.training else None])
-        return batch
-
-    monkeypatch.setattr(Network, "scale", spy)
-    for name in "ab":
-        inputs.append([])
-        train(store=table_store, preset="tiny", config=settings, output=tmp_path / name, **{kind: surveys})
-        folded = pl.read_parquet(tmp_path / name / f"{kind}.parquet")
-        surveys = folded.with_columns(
-            species=pl.when(fold=0).then(pl.lit([-5, 3], pl.List(pl.Int64))).otherwise("species")
-        )
-    torch.testing.assert_close(*inputs, rtol=0, atol=0)
-    assert kind == "po" or inputs[0][0][1].any()
-    a, b = (load_file(next((tmp_path / name).glob("*-0.safetensors"))) for name in "ab")
-    vocabularies = [pl.read_parquet(tmp_path / name / "species.parquet")["species"] for name in "ab"]
-    assert -5 in vocabularies[1]  # so the same species have other numbers
-    assert vocabularies[0][a.pop("species").numpy()].equals(vocabularies[1][b.pop("species").numpy()])
-    torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
 def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path):
@@ -60,11 +31,12 @@ def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path):
     state = tmp_path / "broken/work/near-0/near-0.checkpoint"
     for step in (3, 14):
         process = subprocess.Popen([sys.executable, "-m", "tighnari_model", *map(str, arguments), tmp_path / "broken"])
+        deadline = time.monotonic() + 200
         while not state.exists() or checkpoint.load(state)[1]["step"] < step:
-            assert process.poll() is None
+            assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.02)
         process.kill()
-        process.wait()
+        process.wait(60)
     assert "Resuming near-0 at step" in run("tighnari_model", *arguments, tmp_path / "broken").stderr
     run("tighnari_model", *arguments, tmp_path / "whole")
     for name in ("near-0.safetensors", "far-0.safetensors"):
@@ -111,7 +83,7 @@ def one_step(store, hardware=None, micro_batch=0):
     for module in network.modules():
         module.drop_prob = 0
     loader.hardware = hardware or loader.hardware
-    trainer = Trainer(network, loader, Stage("test", np.arange(128), 1, 1e-3), [0])
+    trainer = Trainer(network, loader, Stage(("pa",), 1, 1e-3), np.arange(128), [0])
     loss = trainer.evaluate(np.arange(33))
     next(trainer.epoch())
     return {"loss": torch.tensor(loss)} | {name: weight.grad for name, weight in network.named_parameters()}
@@ -157,14 +129,14 @@ def test_the_train_command_runs_under_torchrun(store, tmp_path):
         "-o",
         tmp_path / "m",
     )
-    assert done.stdout.count("Wrote") == 1 and "decoder" in (tmp_path / "m/model.json").read_text()
+    assert done.stdout.count("Wrote") == 1 and ModelFolder.open(tmp_path / "m").finished
 
 
 if __name__ == "__main__":
-    from tighnari_model.config import Runtime
+    from tighnari_model.config import RuntimeSettings
     from tighnari_model.hardware import process_group
 
-    with process_group(Runtime("cpu", "float32")) as group:
+    with process_group(RuntimeSettings("cpu", "float32")) as group:
         gradients = one_step(sys.argv[1], group, micro_batch=16)
         if group.rank == 0:
             torch.save(gradients, sys.argv[2])

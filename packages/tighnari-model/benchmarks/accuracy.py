@@ -19,7 +19,7 @@ import torch
 from geolabel.labels import Labels
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.metrics import roc_auc_score
-from tighnari_model.inference.decode import expected_f1
+from tighnari_model.decoders.lists import expected_f1
 
 REGIONS = {"AWT": ["awt_bird", "awt_plant"], "SA": ["sa"], "SWI": ["swi"]}
 

@@ -26,14 +26,15 @@ from geolabel.support.parallel import thread_count
 from tighnari_model import presets
 from tighnari_model.data.batches import Batch, Loader
 from tighnari_model.data.features import Features
+from tighnari_model.data.labels import Sparse
 from tighnari_model.data.schema import Schema
 from tighnari_model.data.store import Source, Store
-from tighnari_model.data.surveys import Sparse
 from tighnari_model.hardware import Hardware
-from tighnari_model.inference.members import expert_scores
 from tighnari_model.nn.losses import asymmetric_loss
-from tighnari_model.nn.model import Network
-from tighnari_model.training.loop import Stage, Trainer
+from tighnari_model.nn.network import Network
+from tighnari_model.nn.scoring import mean_scores
+from tighnari_model.plan import Stage
+from tighnari_model.training.loop import Trainer
 
 SPECIES = 11_255
 SHAPES = {"image": (4, 64, 64), "landsat": (6, 4, 21), "climate": (4, 19, 12)}
@@ -88,11 +89,11 @@ def simulate(folder, count):
         if name in arrays:
             np.save(home / "values.npy", arrays[name])
         sources.append(Source(home, "array" if name in arrays else "table", name, None, ""))
-    store, sets = (Store(folder, sources), {"pa": pa.table(ids | {"lon": rng.random(count), "lat": rng.random(count)})})
+    store, sets = (Store(sources), {"pa": pa.table(ids | {"lon": rng.random(count), "lat": rng.random(count)})})
     each = max(17, -(-SPECIES // count))  # every species must occur, or the network would be smaller
     columns = (np.arange(count * each) % SPECIES).astype(np.int32)
     labels = Sparse(np.arange(count + 1) * each, columns, np.ones(len(columns), np.float32))
-    return Features(store, sets, Schema.infer(store, sets, presets.resolve("paper", {}).table)), labels
+    return Features.of(store, sets, Schema.infer(store, sets, presets.resolve("paper", {}).table)), labels
 
 
 class Files(torch.utils.data.Dataset):
@@ -183,14 +184,14 @@ def training(folder, features, labels, options):
         name: rate(baseline(network(), files, options.batch, replace(hardware, bfloat16=half)), options.batch, hardware)
         for name, half in {"baseline": False, "baseline with bf16": True}.items()
     }
-    loader = Loader(features, hardware, SPECIES, {"labels": labels})  # not resident: the full store would not be
-    trainer = Trainer(network(), loader, Stage("benchmark", np.tile(rows, 100), 1000, 1e-4), [0])
+    loader = Loader(features, hardware, SPECIES, labels=labels)  # not resident: the full store would not be
+    trainer = Trainer(network(), loader, Stage(("pa",), 1000, 1e-4), np.tile(rows, 100), [0])
     ours = rate(trainer.epoch(), options.batch, hardware)
     where = torch.cuda.get_device_name() if hardware.cuda else f"{torch.get_num_threads()} cores"
     for name, other in theirs.items():
         print(f"| training on {where} | {ours:,.1f} /s | {name}: {other:,.1f} /s | {ours / other:.1f}× |", flush=True)
-    sites, loader = rows[: 8192 if hardware.cuda else 256], Loader(features, hardware, SPECIES, {})
-    predictions = (expert_scores([trainer.network.eval()], loader, sites) for _ in range(100))
+    sites, loader = rows[: 8192 if hardware.cuda else 256], Loader(features, hardware, SPECIES)
+    predictions = (mean_scores([trainer.network.eval()], loader, sites) for _ in range(100))
     print(f"| prediction by one network on {where} | {rate(predictions, len(sites), hardware):,.0f} /s | | |")
 
 

@@ -1,7 +1,7 @@
-from .ablation import ablate as ablate
-from .data.preparation import prepare as prepare
-from .inference.prediction import predict as predict
-from .pipeline import run as run
-from .range_maps import map as map
-from .simulated import demo as demo
-from .training.session import train as train
+from .commands.ablate import ablate as ablate
+from .commands.demo import demo as demo
+from .commands.map import map as map
+from .commands.predict import predict as predict
+from .commands.prepare import prepare as prepare
+from .commands.run import run as run
+from .commands.train import train as train

@@ -1,10 +1,14 @@
 """The `tighnari-model` command. Each subcommand hands its options to the public function of the same name."""
 
+import ctypes
 import os
+import platform
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_type_hints
 
 from geolabel.support.console import CommandLine, Options
+from geolabel.support.options import READ_HELP, ReadOptions
 from typer import Argument, Option
 
 cli = CommandLine(
@@ -24,13 +28,21 @@ Preset = Annotated[
 Config = Annotated[Path | None, Option(help="A TOML file of settings that override the preset.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
+Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
+_READING = [
+    Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, Option(help=READ_HELP[name])])
+    for name, kind in get_type_hints(ReadOptions).items()
+]
 
 
 def _submitted(result: Any, options: Options) -> None:
     if isinstance(result, dict):
-        from tighnari_model.pages import f1_rows
+        from tighnari_model.model_folder import ModelFolder
+        from tighnari_model.reporting.run_page import f1_rows, titles_of
 
-        for name, *figures in [["F1 on simulated data", "all", "near", "far"], *f1_rows(result)]:
+        titles = titles_of(ModelFolder.open(options["output"] / "model"))
+
+        for name, *figures in [["F1 on simulated data", "all", "near", "far"], *f1_rows(result, titles)]:
             print(f"{name:22}", *(f"{figure:>6}" for figure in figures))
     print(f"Wrote {options['output'] / 'report.html'} and {options['output'] / 'submission.csv'}")
 
@@ -64,7 +76,7 @@ def run(
     """Go from a GeoLifeCLEF download to submission.csv. Finished steps are not repeated."""
 
 
-@cli.command("--features predictors.csv --cube landsat=landsat.npz -o store")
+@cli.command("--features predictors.csv --cube landsat=landsat.npz -o store", shared=_READING)
 def prepare(
     glc: Annotated[Path | None, Option(help="A GeoLifeCLEF download.")] = None,
     po: Annotated[Path | None, Option(help="With --glc: the aggregated PO surveys to pack.")] = None,
@@ -146,6 +158,19 @@ def ablate(
     """Run the paper's four comparisons on held-out blocks of PA surveys."""
 
 
+def _keep_freed_memory() -> None:
+    """Have glibc keep a step's freed tensors for the next. Paging them in again takes a quarter of a small step.
+
+    This lasts for the whole process, so only the command line does it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 512 << 20)
+        mallopt(mmap_threshold, 32 << 20)  # the most that it allows
+
+
 def main() -> None:
     """Run the command line."""
+    _keep_freed_memory()
     cli.app()

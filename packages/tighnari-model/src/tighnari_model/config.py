@@ -17,7 +17,7 @@ def bounded(default: Any, low: float, high: float = math.inf) -> Any:
 
 
 @dataclass(frozen=True)
-class Image:
+class ImageSettings:
     backbone: str = "swin_base_patch4_window7_224.ms_in22k_ft_in1k"
     pretrained: bool = True
     options: dict[str, Any] = field(default_factory=dict)
@@ -26,7 +26,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Cubes:
+class CubeSettings:
     backbone: Literal["swin", "resnet18", "none"] = "swin"
     width: int = bounded(96, 1)
     depths: tuple[int, ...] = bounded((2, 6), 1)
@@ -34,7 +34,7 @@ class Cubes:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSettings:
     members: int = bounded(32, 1)
     width: int = bounded(512, 1)
     blocks: int = bounded(3, 1)
@@ -47,7 +47,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Fusion:
+class FusionSettings:
     kind: Literal["serial", "parallel", "hierarchical", "concatenation"] = "serial"
     width: int = bounded(512, 1)
     heads: int = bounded(8, 1)
@@ -56,7 +56,7 @@ class Fusion:
 
 
 @dataclass(frozen=True)
-class Loss:
+class LossSettings:
     gamma_positive: float = 0.0
     gamma_negative: float = 4.0
     margin: float = bounded(0.05, 0, 0.99)
@@ -65,7 +65,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingSettings:
     scheme: Literal["experts", "pa", "po", "joint", "teacher"] = "experts"
     batch: int = bounded(128, 2)
     weight_decay: float = 0.05
@@ -74,7 +74,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Near:
+class NearSettings:
     models: int = bounded(5, 1)
     epochs: int = bounded(10, 1)
     rate: float = 1e-3
@@ -85,7 +85,7 @@ class Near:
 
 
 @dataclass(frozen=True)
-class Far:
+class FarSettings:
     models: int = bounded(1, 1)
     epochs: int = bounded(3, 1)
     rate: float = 1e-4
@@ -96,7 +96,7 @@ class Far:
 
 
 @dataclass(frozen=True)
-class Geography:
+class GeographySettings:
     radius_km: float = bounded(10.0, 0.001, 500)
     folds: int = bounded(5, 2, 100)
     block_km: float = bounded(30.0, 0.001)
@@ -107,7 +107,7 @@ class Geography:
 
 
 @dataclass(frozen=True)
-class Decoding:
+class DecodingSettings:
     rule: Literal["threshold", "blend"] = "threshold"
     far_thresholds: tuple[float, ...] = bounded((0.45, 0.5), 0, 1)
     trees: int = 0
@@ -115,7 +115,7 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeSettings:
     """These may change between a start and a resumption."""
 
     device: str = "auto"
@@ -127,17 +127,17 @@ class Runtime:
 
 @dataclass(frozen=True)
 class Config:
-    image: Image = Image()
-    cubes: Cubes = Cubes()
-    table: Table = Table()
-    fusion: Fusion = Fusion()
-    loss: Loss = Loss()
-    training: Training = Training()
-    near: Near = Near()
-    far: Far = Far()
-    geography: Geography = Geography()
-    decoding: Decoding = Decoding()
-    runtime: Runtime = Runtime()
+    image: ImageSettings = ImageSettings()
+    cubes: CubeSettings = CubeSettings()
+    table: TableSettings = TableSettings()
+    fusion: FusionSettings = FusionSettings()
+    loss: LossSettings = LossSettings()
+    training: TrainingSettings = TrainingSettings()
+    near: NearSettings = NearSettings()
+    far: FarSettings = FarSettings()
+    geography: GeographySettings = GeographySettings()
+    decoding: DecodingSettings = DecodingSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
 
     def __post_init__(self) -> None:
         cubes = self.cubes

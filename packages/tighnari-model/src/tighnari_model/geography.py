@@ -1,47 +1,42 @@
-"""Everything that the model asks of geolabel. The answers are Parquet files, which the rest reads."""
+"""Everything that the model asks of geolabel's geometry."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import geolabel
 import numpy as np
 import polars as pl
-from geolabel.comparing import overlap_warning, swap_warning
-from geolabel.earth import block_of
-from geolabel.reading import Reader
+import pyarrow as pa
+from geolabel import Surveys
 from geolabel.support.errors import InputError, name_of
 from geolabel.support.options import Source, Strategy
-from geolabel.surveys import Surveys
 
-from tighnari_model.config import Geography
+from tighnari_model.config import GeographySettings
 from tighnari_model.data.store import PLACE
-from tighnari_model.data.surveys import split
+from tighnari_model.data.tables import split
+from tighnari_model.decoders.base import VoteRule
 from tighnari_model.model_folder import ModelFolder
 
 log = logging.getLogger(__name__)
 _LEAST_BLOCKS_PER_FOLD = 6
 
 
-def read(source: Source, *, sites: bool = False) -> Surveys:
-    """A survey table. How it was read is logged, unless it is geolabel's own."""
-    surveys = Reader({}).read(source, "sites" if sites else "surveys")
-    if not (isinstance(source, Surveys) or surveys.provenance):
-        log.info("\n".join(surveys.summary))
-    return surveys
-
-
-def aggregate(records: Surveys, strategy: Strategy, config: Geography, output: Path | None = None) -> Surveys:
+def aggregate(records: Surveys, strategy: Strategy, config: GeographySettings, output: Path | None = None) -> Surveys:
     """Raw records, merged by patch."""
     patches = geolabel.aggregate(
-        records, strategy=strategy, patch_size_m=config.patch_size_m, rare_below=config.rare_below,
-        patch_crs=config.patch_crs or None, output=output,
-    )  # fmt: skip
+        records,
+        strategy=strategy,
+        patch_size_m=config.patch_size_m,
+        rare_below=config.rare_below,
+        patch_crs=config.patch_crs or None,
+        output=output,
+    )
     log.info("\n".join(patches.summary[1:]))
     return patches
 
 
-def training_sets(given: dict[str, Surveys], config: Geography) -> dict[str, Surveys]:
+def training_sets(given: dict[str, Surveys], config: GeographySettings) -> dict[str, Surveys]:
     """The `pa`, `po` and `vote-po` surveys. Raw records are aggregated, and an aggregate never is."""
     sets = dict(given)
     if "po" in given and "vote-po" not in given:
@@ -53,111 +48,116 @@ def training_sets(given: dict[str, Surveys], config: Geography) -> dict[str, Sur
         if name in sets and "n_merged" not in sets[name].table.columns:
             sets[name] = aggregate(sets[name], strategy, config)
     if "pa" in sets and "po" in sets:
-        for warning in overlap_warning(sets["pa"].table, sets["po"].table) + swap_warning(
-            sets["pa"].table, sets["po"].table
-        ):
-            log.warning(warning)
+        warn_of_mismatches(sets["pa"].table, sets["po"].table)
     return sets
 
 
-def write_sets(sets: dict[str, Surveys], config: Geography, seed: int, folder: Path) -> None:
-    """Save the sets, the first with its folds. Blocks shrink to fit a small study area."""
-    lead = "pa" if "pa" in sets else "po"
-    table, block_km = sets[lead].table, config.block_km
-    if (places := table.select("lon", "lat").n_unique()) < 2 * config.folds:
-        raise InputError(f"the {lead.upper()} surveys lie at {places} places, too few for {config.folds} spatial folds")
-    enough = min(_LEAST_BLOCKS_PER_FOLD * config.folds, places // 2)
-    while block_km > 0.002 and len(np.unique(block_of(table, block_km))) < enough:
-        block_km /= 2
-    buffer_km = config.buffer_km if block_km == config.block_km else min(config.buffer_km, block_km / 4)
-    if lead == "po":  # patches that overlap share labels
-        buffer_km = max(buffer_km, config.patch_size_m * 2**0.5 / 1000)
-    folded = geolabel.folds(sets[lead], folds=config.folds, block_km=block_km, buffer_km=buffer_km, seed=seed)
-    log.info("Blocks of %g km: %s", block_km, folded.summary[-1])
-    for name, surveys in (sets | {lead: folded}).items():
-        surveys.write(folder / f"{name}.parquet")
-
-
-@dataclass(frozen=True)
-class Known:
-    """The surveys whose labels may be used."""
-
-    pa: Surveys | None
-    po: Surveys | None
-
-    @classmethod
-    def of(cls, model: ModelFolder) -> "Known":
-        pa, po = model.surveys("pa"), model.surveys("vote-po")
-        return cls(pa and geolabel.convert(pa), po and geolabel.convert(po))  # type: ignore[arg-type]
-
-
-def describe(sites: Surveys, known: Known, model: ModelFolder, folder: Path) -> None:
-    """Write the sites' `partition`, `neighbors`, `pa-vote` and `po-vote`, as far as the model uses them."""
-    config, radius_km = model.config, model.config.geography.radius_km
-    if known.pa is not None:
-        if "partition" in sites.table.columns:
-            sites.write(folder / "partition.parquet")
-        else:
-            geolabel.partition(sites, pa=known.pa, radius_km=radius_km, output=folder / "partition.parquet")
-        if model.uses_neighbors:
-            geolabel.neighbors(sites, surveys=known.pa, radius_km=radius_km, output=folder / "neighbors.parquet")
-    for name, voters, rule in (("pa", known.pa, config.near), ("po", known.po, config.far)):
-        soft = config.decoding.rule == "blend"
-        k = config.decoding.soft_vote_k if soft else rule.vote_k
-        if voters is not None and k and (name == "pa" or config.training.scheme in ("experts", "po")):
-            share = 0 if soft else rule.vote_share
-            geolabel.vote(
-                sites, surveys=voters, k=k, min_share=share, weighted=soft, output=folder / f"{name}-vote.parquet"
-            )
-
-
-def write_folds(model: ModelFolder) -> None:
-    """For each fold, describe its validation surveys by its training surveys, and by nothing that they share."""
-    config, known = model.config, Known.of(model)
-    lead = geolabel.convert(model.surveys(next(iter(model.sets))))
-    for fold in range(max(model.experts.values())):
-        train, validation = split(model.lead, fold)
-        if len(train) < 2:
-            raise InputError(f"the buffer leaves fold {fold} no surveys to train on: the study area is too small")
-        places = lead.table.select(PLACE)
-        sites, training = Surveys(places[validation]), Surveys(lead.table[train])
-        if known.pa is not None:
-            usable = Known(training, known.po)
-        else:
-            assert known.po is not None
-            strangers = Surveys(
-                sites.table.with_columns(survey_id="held out " + pl.col("survey_id").cast(pl.String)).sort("survey_id")
-            )
-            apart = geolabel.partition(known.po, pa=strangers, radius_km=lead.provenance["parameters"]["buffer_km"])
-            voters = apart.table.filter(partition="far")
-            usable = Known(None, Surveys(voters) if voters.height else training)
-        describe(sites, usable, model, model.fold(fold))
-        if model.uses_neighbors:
-            # Plots cluster, so a survey's own block would give it closer neighbours than any site will have.
-            geolabel.neighbors(
-                Surveys(places), surveys=training, radius_km=config.geography.radius_km,
-                leave_out_block_km=config.geography.radius_km, output=model.fold(fold) / "training-neighbors.parquet",
-            )  # fmt: skip
-
-
-def read_sites(source: Source, model: ModelFolder, known: Known) -> Surveys:
-    """The sites to predict. A partition that they bring must be the one that the model would make."""
-    sites, radius_km = read(source, sites=True), model.config.geography.radius_km
-    table, made = sites.table, sites.provenance
-    for warning in swap_warning(table, (known.pa or known.po).table):  # type: ignore[union-attr]
+def warn_of_mismatches(a: pl.DataFrame, b: pl.DataFrame) -> None:
+    for warning in geolabel.mismatches(a, b):
         log.warning(warning)
-    if known.pa is None or not {"partition", "distance_km"} <= set(table.columns):
-        return Surveys(table.select(PLACE))
+
+
+def moved_ids(a: pl.DataFrame, b: pl.DataFrame) -> pl.Series:
+    """The ids that two tables put at different places."""
+    return geolabel.moved_ids(a, b)
+
+
+def with_folds(surveys: Surveys, config: GeographySettings, seed: int) -> Surveys:
+    """The surveys with `fold` and `buffer_of`. Blocks shrink to fit a small study area."""
+    table, block_km, buffer_km = surveys.table, config.block_km, config.buffer_km
+    places = table.select("lon", "lat").n_unique()
+    if places < 2 * config.folds:
+        raise InputError(f"the surveys lie at {places} places, too few for {config.folds} spatial folds")
+    enough_blocks = min(_LEAST_BLOCKS_PER_FOLD * config.folds, places // 2)
+    while block_km > 0.002 and len(np.unique(geolabel.block_of(table, block_km))) < enough_blocks:
+        block_km /= 2
+        buffer_km = min(buffer_km, block_km / 4)
+    if "n_merged" in table.columns:  # patches that overlap share labels
+        buffer_km = max(buffer_km, config.patch_size_m * 2**0.5 / 1000)
+    folded = geolabel.folds(surveys, folds=config.folds, block_km=block_km, buffer_km=buffer_km, seed=seed)
+    log.info("Blocks of %g km: %s", block_km, folded.summary[-1])
+    return folded
+
+
+def hold_out(surveys: Surveys, config: GeographySettings) -> tuple[Surveys, Surveys]:
+    """Surveys to train on, and one buffered fold to test on."""
+    table = geolabel.folds(surveys, folds=config.folds, block_km=config.block_km, buffer_km=config.buffer_km).table
+    training, held_out = split(table.to_arrow(), 0)
+    table = table.drop("fold", "buffer_of")
+    return Surveys(table[training]), Surveys(table[held_out])
+
+
+def usable_surveys(folder: ModelFolder, name: str, fold: int | None) -> Surveys | None:
+    """The surveys of a model's set whose labels may be used, while a `fold` is held out if one is."""
+    path = folder.surveys(name)
+    if path is None:
+        return None
+    surveys = geolabel.convert(path)
+    if fold is None:
+        return surveys
+    if name == folder.lead_name:
+        return Surveys(surveys.table[folder.training_rows(name, fold)])
+    if folder.lead_name == "pa":
+        return surveys
+    return _apart_from_fold(surveys, folder, fold) or usable_surveys(folder, "po", fold)
+
+
+def _apart_from_fold(voters: Surveys, folder: ModelFolder, fold: int) -> Surveys:
+    """The voters beyond a PO fold's buffer. Both come from the same records, so closer ones share its labels."""
+    patches = geolabel.convert(folder.surveys("po"))
+    # Under its own id, a survey would not count as its own neighbour.
+    renamed = patches.table.filter(fold=fold).select("held out " + pl.col("survey_id").cast(pl.String), "lon", "lat")
+    held_out = renamed.rename({renamed.columns[0]: "survey_id"})
+    buffer_km = patches.provenance["parameters"]["buffer_km"]
+    return Surveys(geolabel.partition(voters, pa=held_out, radius_km=buffer_km).table.filter(partition="far"))
+
+
+def write_training_neighbors(folder: ModelFolder, fold: int) -> None:
+    """Plots cluster, so each goes without its own block, which would give it closer neighbours than any site has."""
+    radius_km = folder.config.geography.radius_km
+    geolabel.neighbors(
+        Surveys(pl.DataFrame(folder.lead.select(PLACE))),
+        surveys=usable_surveys(folder, "pa", fold),
+        radius_km=radius_km,
+        leave_out_block_km=radius_km,
+        output=folder.training_neighbors(fold),
+    )
+
+
+def distance_km(sites: pl.DataFrame, pa: Surveys | None) -> np.ndarray:
+    """From each site to the nearest PA survey. Without any, every site is infinitely far."""
+    if pa is None:
+        return np.full(sites.height, np.inf, np.float32)
+    if "distance_km" not in sites.columns:
+        sites = geolabel.partition(Surveys(sites.select(PLACE)), pa=pa).table
+    return sites["distance_km"].fill_null(np.inf).to_numpy()
+
+
+def neighbors(sites: pl.DataFrame, surveys: Surveys, config: GeographySettings) -> pa.Table:
+    """Each site's `species` and `weight`."""
+    found = geolabel.neighbors(Surveys(sites.select(PLACE)), surveys=surveys, radius_km=config.radius_km)
+    return found.table.select("species", "weight").to_arrow()
+
+
+def vote(sites: pl.DataFrame, surveys: Surveys, rule: VoteRule) -> pa.Table:
+    """Each site's `species` and `share`."""
+    found = geolabel.vote(Surveys(sites.select(PLACE)), surveys=surveys, **asdict(rule))
+    return found.table.select("species", "share").to_arrow()
+
+
+def checked_places(sites: Surveys, source: Source, pa: Surveys | None, radius_km: float) -> pl.DataFrame:
+    """The sites' places, with their `distance_km` if they bring the partition that the model would make."""
+    table, made = sites.table, sites.provenance
+    if pa is None or not {"partition", "distance_km"} <= set(table.columns):
+        return table.select(PLACE)
     if made.get("command") == "partition":
+        other_surveys = made["inputs"]["pa"] != pa.digest
         other_radius = made["parameters"]["radius_km"] != radius_km
-        other_surveys = made["inputs"]["pa"] != known.pa.digest
     else:  # a text file does not say how it was made
-        own = geolabel.partition(sites, pa=known.pa, radius_km=radius_km).table
+        own = geolabel.partition(sites, pa=pa, radius_km=radius_km).table
         other_surveys = not ((own["distance_km"] - table["distance_km"]).abs() < 1e-3).all()
-        other_radius = not other_surveys and (own["partition"] != table["partition"]).any()
-    if other_radius or other_surveys:
-        cause = (
-            f"another radius than the model's {radius_km:g} km" if other_radius else "other PA surveys than the model's"
-        )
+        other_radius = (own["partition"] != table["partition"]).any()
+    if other_surveys or other_radius:
+        cause = "other PA surveys than the model's" if other_surveys else f"another radius than its {radius_km:g} km"
         raise InputError(f"{name_of(source)}: this partition was made with {cause}; pass the plain sites instead")
-    return Surveys(table.select(*PLACE, "distance_km", "partition"))
+    return table.select(*PLACE, "distance_km")

@@ -1,8 +1,6 @@
 """The device, its precision, and this process's place under `torchrun`."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from geolabel.support.errors import InputError
 from geolabel.support.parallel import slices
 from torch import distributed
 
-from tighnari_model.config import Runtime
+from tighnari_model.config import RuntimeSettings
 
 _TILE_CELLS = 1 << 18
 
@@ -25,14 +23,6 @@ def tiles(values: torch.Tensor) -> list[slice]:
     return slices(len(values), max(_TILE_CELLS // values.shape[1:].numel(), 1))
 
 
-def _keep_freed_memory() -> None:
-    """Have glibc keep a step's freed tensors for the next. Paging them in again takes a quarter of a small step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
-        mallopt(trim_threshold, 512 << 20)
-        mallopt(mmap_threshold, 32 << 20)  # the most that it allows
-
-
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
@@ -41,7 +31,7 @@ class Hardware:
     world: int = 1
 
     @classmethod
-    def choose(cls, runtime: Runtime) -> "Hardware":
+    def choose(cls, runtime: RuntimeSettings) -> "Hardware":
         """The best that this machine has, unless `runtime` says otherwise."""
         name = runtime.device
         if name == "auto":
@@ -56,7 +46,6 @@ class Hardware:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:  # torch has no public test for the CPU, and emulated bfloat16 is slower than float32
             native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-            _keep_freed_memory()
         return cls(device, native if runtime.precision == "auto" else runtime.precision == "bfloat16")
 
     @property
@@ -78,7 +67,8 @@ class Hardware:
     def total(self, values: torch.Tensor) -> torch.Tensor:
         """The sum over all processes."""
         if self.world > 1:
-            distributed.all_reduce(values := values.clone())
+            values = values.clone()
+            distributed.all_reduce(values)
         return values
 
     def wait(self) -> None:
@@ -88,7 +78,7 @@ class Hardware:
 
 
 @contextmanager
-def process_group(runtime: Runtime) -> Iterator[Hardware]:
+def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
     """The hardware, joined to the other processes that `torchrun` started, if any."""
     alone = Hardware.choose(runtime)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:

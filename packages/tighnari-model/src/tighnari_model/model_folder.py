@@ -5,33 +5,40 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from geolabel.support.errors import InputError, naming
+from geolabel.support.errors import InputError
 from geolabel.support.options import FilePath
 
-from tighnari_model.config import Config, Runtime, overlay
-from tighnari_model.data import surveys
+from tighnari_model.config import Config, RuntimeSettings, overlay
+from tighnari_model.data.labels import Sparse
 from tighnari_model.data.schema import Schema, Sets
+from tighnari_model.data.tables import read_table, split
 from tighnari_model.folders import read_manifest
+from tighnari_model.plan import Plan
 
 
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
     manifest: dict[str, Any]
-    runtime: Runtime = field(default_factory=Runtime)
+    runtime: RuntimeSettings = field(default_factory=RuntimeSettings)
 
     @classmethod
     def open(cls, path: FilePath) -> "ModelFolder":
         """A finished model."""
-        model = cls(Path(path), read_manifest(Path(path), "model"))
-        if not model.finished:
+        folder = cls(Path(path), read_manifest(Path(path), "model"))
+        if not folder.finished:
             raise InputError(f"{path}: its training has not finished; run the same train command again")
-        return model
+        return folder
 
     @property
     def finished(self) -> bool:
-        return "decoder" in self.manifest
+        return self.manifest["finished"]
+
+    @property
+    def seed(self) -> int:
+        return self.manifest["request"]["seed"]
 
     @cached_property
     def config(self) -> Config:
@@ -41,39 +48,41 @@ class ModelFolder:
     def schema(self) -> Schema:
         return Schema(**self.manifest["schema"])
 
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan.of(self.config, self.manifest["surveys"])
+
     def surveys(self, name: str) -> Path | None:
         """geolabel's table of the `pa`, `po` or `vote-po` surveys, if the model has them."""
         return self.path / f"{name}.parquet" if name in self.manifest["surveys"] else None
 
     @cached_property
     def sets(self) -> Sets:
-        """The training surveys. The first set, which is PA if there is any, has the folds."""
-        with naming(self.path, OSError, pa.ArrowException):
-            return {name: surveys.read(path) for name in ("pa", "po") if (path := self.surveys(name))}
+        """The training surveys: PA and then PO. Their rows are numbered through both."""
+        return {name: read_table(path) for name in ("pa", "po") if (path := self.surveys(name))}
+
+    @property
+    def lead_name(self) -> str:
+        """The set that has the folds: PA, if there is any."""
+        return "pa" if self.surveys("pa") else "po"
 
     @property
     def lead(self) -> pa.Table:
-        return next(iter(self.sets.values()))
+        return self.sets[self.lead_name]
+
+    def training_rows(self, set_name: str, fold: int | None) -> np.ndarray:
+        """The rows of a set that may be learnt from while a fold is held out if one is."""
+        if set_name == self.lead_name:
+            return np.arange(len(self.lead)) if fold is None else split(self.lead, fold)[0]
+        return len(self.lead) + np.arange(len(self.sets[set_name]))
 
     @cached_property
     def vocabulary(self) -> pa.Array:
-        with naming(self.path, OSError, pa.ArrowException):
-            return surveys.read(self.path / "species.parquet")["species"].combine_chunks()
+        return read_table(self.path / "species.parquet")["species"].combine_chunks()
 
-    @property
-    def experts(self) -> dict[str, int]:
-        """The number of networks of each expert. Network i has fold i held out."""
-        config, has = self.config, self.manifest["surveys"]
-        scheme = config.training.scheme
-        near = "pa" in has and scheme in ("experts", "pa")
-        far = "po" in has and scheme != "pa"
-        counts = {"near": config.near.models * near, "far": config.far.models * far}
-        return {name: min(count, config.geography.folds) for name, count in counts.items() if count}
-
-    @property
-    def uses_neighbors(self) -> bool:
-        """Whether a network takes the neighbours' labels as an input."""
-        return "near" in self.experts and self.config.near.neighbors
+    @cached_property
+    def lead_labels(self) -> Sparse:
+        return Sparse.of(self.lead, self.vocabulary)
 
     def network(self, expert: str, fold: int) -> Path:
         return self.path / f"{expert}-{fold}.safetensors"
@@ -83,6 +92,6 @@ class ModelFolder:
         """Files that only unfinished training needs."""
         return self.path / "work"
 
-    def fold(self, fold: int) -> Path:
-        """The folder of what geolabel found for a fold's surveys."""
-        return self.work / f"fold-{fold}"
+    def training_neighbors(self, fold: int) -> Path:
+        """The neighbours' labels of every PA survey, among a fold's training surveys."""
+        return self.work / f"fold-{fold}" / "training-neighbors.parquet"

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -14,12 +15,25 @@ from geolabel.support.errors import require_range
 A = TypeVar("A")
 B = TypeVar("B")
 log = logging.getLogger(__name__)
+_limit: int | None = None
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, or the number of cores that this process may use."""
+    """`threads`, or else the `thread_limit`, or else the number of cores that this process may use."""
     require_range("threads", threads, 1, 4096)
-    return threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return threads or _limit or cores
+
+
+@contextmanager
+def thread_limit(threads: int | None) -> Iterator[None]:
+    """Within the block, work that names no number of threads uses this many."""
+    global _limit
+    earlier, _limit = _limit, thread_count(threads)
+    try:
+        yield
+    finally:
+        _limit = earlier
 
 
 def slices(length: int, size: int) -> list[slice]:

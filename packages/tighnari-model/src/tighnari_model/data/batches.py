@@ -1,5 +1,6 @@
 """Whole batches, sliced from memory maps on a background thread, and made dense on the device."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,8 +9,8 @@ import torch
 from geolabel.support.parallel import imap
 from torch import Tensor
 
-from tighnari_model.data.features import Features
-from tighnari_model.data.surveys import Sparse
+from tighnari_model.data.features import Features, Gathered
+from tighnari_model.data.labels import Sparse
 from tighnari_model.hardware import Hardware
 
 PREFETCH = 3
@@ -34,34 +35,37 @@ class Batch:
 
 
 class Loader:
-    """Batches of `features`. `lists` holds the `labels` and `neighbors` of `species` columns, where known."""
+    """Batches of `features`, with whatever is known of their labels and their neighbours' among so many `species`.
+
+    If `resident`, arrays that fit easily are kept on the GPU.
+    """
 
     def __init__(
         self,
         features: Features,
         hardware: Hardware,
         species: int,
-        lists: dict[str, Sparse],
-        effort: np.ndarray | None = None,
         *,
+        labels: Sparse | None = None,
+        neighbors: Sparse | None = None,
+        effort: np.ndarray | None = None,
         resident: bool = False,
     ) -> None:
-        self.features, self.hardware, self.species, self.lists, self.effort = (
-            features,
-            hardware,
-            species,
-            lists,
-            effort,
-        )
-        self.resident: dict[str, Tensor] = {}
-        size = sum(len(features) * np.prod(a.shape) * a.dtype.itemsize for a in features.arrays.values())
-        if resident and hardware.cuda and size < torch.cuda.mem_get_info()[0] // 4:
-            for name, array in features.arrays.items():
-                if array.dtype != np.uint16:  # which CUDA cannot index
-                    parts = np.array_split(np.arange(len(features)), len(features) // 4096 + 1)
-                    self.resident[name] = torch.cat(
-                        [torch.from_numpy(array.take(rows)).to(hardware.device) for rows in parts]
-                    )
+        self.features, self.hardware, self.species = features, hardware, species
+        self.labels, self.neighbors, self.effort = labels, neighbors, effort
+        self.resident = self._copy_to_device() if resident and hardware.cuda else {}
+
+    def _copy_to_device(self) -> dict[str, Tensor]:
+        arrays, count = self.features.arrays, len(self.features)
+        size = sum(count * math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
+        if size >= torch.cuda.mem_get_info()[0] // 4:
+            return {}
+        parts = np.array_split(np.arange(count), count // 4096 + 1)
+        return {
+            name: torch.cat([torch.from_numpy(array.take(rows)).to(self.hardware.device) for rows in parts])
+            for name, array in arrays.items()
+            if array.dtype != np.uint16  # which CUDA cannot index
+        }
 
     def __call__(self, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
         """A batch for each array of rows."""
@@ -69,38 +73,51 @@ class Loader:
         return map(self._finish, imap(self._slice, list(batches), threads, None))
 
     def _slice(self, rows: np.ndarray) -> dict[str, Tensor]:
-        if pinned := self.hardware.cuda:
+        """The host's part: tensors that are ready to be copied to the device."""
+        if self.hardware.cuda:
             torch.cuda.set_device(self.hardware.device)  # or this thread would pin through the first card
         small = {"rows": rows, "table": self.features.table[rows]}
         large = {}
         for name, array in self.features.arrays.items():
-            present = small[f"present/{name}"] = array.present[rows]
-            step = max(len(rows) // 4, 2) if pinned else 2
-            small[f"active/{name}"] = np.argsort(~present, kind="stable")[: max(-(-present.sum() // step), 1) * step]
+            small[f"present/{name}"] = array.present[rows]
+            small[f"active/{name}"] = self._active(array.present[rows])
             if name not in self.resident:
-                dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
-                large[f"array/{name}"] = buffer = torch.empty((len(rows), *array.shape), dtype=dtype, pin_memory=pinned)
-                array.take(rows, buffer.numpy())
-        for name, sparse in self.lists.items():
-            owner, columns, small[f"values/{name}"] = sparse.entries(rows)
-            small[f"cells/{name}"] = owner * self.species + columns
+                large[f"array/{name}"] = self._take(array, rows)
+        for name, lists in {"labels": self.labels, "neighbors": self.neighbors}.items():
+            if lists is not None:
+                owner, columns, values = lists.entries(rows)
+                small[f"cells/{name}"], small[f"values/{name}"] = owner * self.species + columns, values
         if self.effort is not None:
             small["effort"] = self.effort[rows]
         tensors = {name: torch.from_numpy(values) for name, values in small.items()}
-        return large | {name: tensor.pin_memory() if pinned else tensor for name, tensor in tensors.items()}
+        if self.hardware.cuda:
+            tensors = {name: tensor.pin_memory() for name, tensor in tensors.items()}
+        return large | tensors
+
+    def _active(self, present: np.ndarray) -> np.ndarray:
+        multiple = max(len(present) // 4, 2) if self.hardware.cuda else 2
+        count = max(math.ceil(present.sum() / multiple), 1) * multiple
+        return np.argsort(~present, kind="stable")[:count]
+
+    def _take(self, array: Gathered, rows: np.ndarray) -> Tensor:
+        dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+        buffer = torch.empty((len(rows), *array.shape), dtype=dtype, pin_memory=self.hardware.cuda)
+        array.take(rows, buffer.numpy())
+        return buffer
 
     def _finish(self, host: dict[str, Tensor]) -> Batch:
-        parts = {
-            name: tensor.to(self.hardware.device, non_blocking=self.hardware.cuda) for name, tensor in host.items()
-        }
+        """The device's part."""
+        parts = {name: own.to(self.hardware.device, non_blocking=self.hardware.cuda) for name, own in host.items()}
         batch = Batch(parts["table"], effort=parts.get("effort"))
+        batch.labels, batch.neighbors = self._dense(parts, "labels"), self._dense(parts, "neighbors")
         for name, array in self.features.arrays.items():
             values = self.resident[name][parts["rows"]] if name in self.resident else parts[f"array/{name}"]
             batch.arrays[name] = array.floats(values)
             batch.present[name], batch.active[name] = parts[f"present/{name}"], parts[f"active/{name}"]
-        for name in self.lists:
-            dense = batch.table.new_zeros(len(batch.table) * self.species)
-            setattr(
-                batch, name, dense.scatter_(0, parts[f"cells/{name}"], parts[f"values/{name}"]).view(-1, self.species)
-            )
         return batch
+
+    def _dense(self, parts: dict[str, Tensor], name: str) -> Tensor | None:
+        if f"cells/{name}" not in parts:
+            return None
+        cells = parts["table"].new_zeros(len(parts["table"]) * self.species)
+        return cells.scatter_(0, parts[f"cells/{name}"], parts[f"values/{name}"]).view(-1, self.species)

@@ -1,30 +1,49 @@
 """Looking up a model's inputs for a list of surveys."""
 
-from itertools import combinations
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from geolabel.support.errors import InputError
+from geolabel.support.errors import InputError, listing
 from geolabel.support.parallel import slices
 
 from tighnari_model.data.schema import Schema, Sets
-from tighnari_model.data.store import IMAGE, Source, Store
-from tighnari_model.data.surveys import positions
+from tighnari_model.data.store import Source, Store, modality_of
+from tighnari_model.data.summaries import summarise
+from tighnari_model.data.tables import positions
+
+Found = list[tuple[Source, np.ndarray]]
+"""The sources that serve a set, best first, each with its row for every survey of the set, or -1."""
 
 
+@dataclass(frozen=True)
 class Gathered:
-    """One modality's arrays for all rows, left in the sources that hold them."""
+    """One array for all surveys, left where it lies: survey i is row `rows[i]` of `sources[which[i]]`."""
 
-    def __init__(self, shape: list[int], sources: list[Source], which: np.ndarray, rows: np.ndarray) -> None:
-        self.shape, self.sources, self.which, self.rows = shape, sources, which, rows
-        self.present = which >= 0
-        self.dtype = np.result_type(*(source.values.dtype for source in sources) if sources else [np.float32])
-        marks = {source.nodata for source in sources}
-        self.nodata = marks.pop() if len(marks) == 1 else None
-        if marks:  # sources that disagree on no-data are brought to NaN
-            self.dtype = np.dtype(np.float32)
+    shape: list[int]
+    sources: list[Source]
+    which: np.ndarray
+    rows: np.ndarray
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return self.which >= 0
+
+    @cached_property
+    def _one_nodata(self) -> bool:
+        """Whether the sources mark gaps alike. If not, `take` brings them all to NaN."""
+        return len({source.nodata for source in self.sources}) == 1
+
+    @cached_property
+    def nodata(self) -> float | None:
+        return self.sources[0].nodata if self._one_nodata else None
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*(source.values for source in self.sources)) if self._one_nodata else np.dtype("float32")
 
     def take(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The arrays of `rows`. Those that are not `present` are zeros, and must be masked."""
@@ -32,14 +51,14 @@ class Gathered:
         which = self.which[rows]
         out[which < 0] = 0
         for number, source in enumerate(self.sources):
-            mine = which == number
-            if mine.all() and source.values.dtype == self.dtype and source.nodata == self.nodata:
+            own = which == number
+            if own.all() and source.values.dtype == self.dtype and source.nodata == self.nodata:
                 np.take(source.values, self.rows[rows], axis=0, out=out, mode="clip")
-            elif mine.any():
-                values = source.values[self.rows[rows[mine]]]
-                out[mine] = (
-                    values if source.nodata == self.nodata else np.where(values == source.nodata, np.nan, values)
-                )
+            elif own.any():
+                values = source.values[self.rows[rows[own]]]
+                if source.nodata != self.nodata:
+                    values = np.where(values == source.nodata, np.nan, values)
+                out[own] = values
         return out
 
     def floats(self, values: torch.Tensor) -> torch.Tensor:
@@ -48,86 +67,87 @@ class Gathered:
         return values if self.nodata is None else values.masked_fill(values == self.nodata, torch.nan)
 
 
+@dataclass(frozen=True)
 class Features:
-    """The raw inputs of `sets`: a float32 `table` with NaN for gaps, and `arrays` by name."""
+    """Surveys' raw inputs: a float32 `table` with NaN for gaps, and `arrays` by name."""
 
-    def __init__(self, store: Store, sets: Sets, schema: Schema) -> None:
-        self.schema = schema
-        found = {name: [(s, s.rows(table["survey_id"])) for s in store.serving(name)] for name, table in sets.items()}
-        for name, table in sets.items():
-            lacking = np.flatnonzero(
-                np.all([rows < 0 for _, rows in found[name]] or [np.ones(len(table), bool)], axis=0)
-            )
-            if len(lacking):
-                examples = ", ".join(map(str, table["survey_id"].take(lacking[:5]).to_pylist()))
-                raise InputError(
-                    f"{store.folder}: it has nothing for {len(lacking):,} surveys of set {name}, such as {examples}"
-                )
-        self.arrays = {name: _gather(name, shape, found, sets, store) for name, shape in schema.shapes.items()}
-        columns = [np.vstack([_table(schema, found[name], table) for name, table in sets.items()])]
-        for name, array in self.arrays.items() if schema.summaries else ():
-            parts = [np.arange(part.start, part.stop) for part in slices(len(array.rows), 512)]
-            summaries = torch.cat(
-                [_summarise(array.floats(torch.from_numpy(array.take(rows))), series=name != IMAGE) for rows in parts]
-            )
-            columns.append(np.where(array.present[:, None], summaries.numpy(), np.float32("nan")))
-        self.table = np.hstack(columns) if len(columns) > 1 else columns[0]
+    schema: Schema
+    table: np.ndarray
+    arrays: dict[str, Gathered]
+
+    @classmethod
+    def of(cls, store: Store, sets: Sets, schema: Schema) -> "Features":
+        found = {name: _find(store, name, surveys) for name, surveys in sets.items()}
+        arrays = {name: _gather(name, shape, found, sets) for name, shape in schema.shapes.items()}
+        table = np.vstack([_table(schema, found[name], surveys) for name, surveys in sets.items()])
+        if schema.summaries and arrays:
+            table = np.hstack([table, *(_summaries(name, array) for name, array in arrays.items())])
+        return cls(schema, table, arrays)
+
+    def take(self, rows: np.ndarray) -> "Features":
+        arrays = {name: replace(own, which=own.which[rows], rows=own.rows[rows]) for name, own in self.arrays.items()}
+        return Features(self.schema, self.table[rows], arrays)
 
     def __len__(self) -> int:
         return len(self.table)
 
 
-def _table(schema: Schema, found: list[tuple[Source, np.ndarray]], surveys: pa.Table) -> np.ndarray:
-    names = [*schema.numeric, *schema.categories]
-    table = np.full((len(surveys), len(names) + schema.directions), np.nan, np.float32)
+def _find(store: Store, set_name: str, surveys: pa.Table) -> Found:
+    ids = surveys["survey_id"]
+    found = [(source, source.rows(ids)) for source in store.serving(set_name)]
+    lacking = np.ones(len(ids), bool)
+    for _, rows in found:
+        lacking &= rows < 0
+    if lacking.any():
+        examples = listing(ids.filter(lacking)[:5].to_pylist())
+        raise InputError(f"{store.folder}: it has nothing for {lacking.sum():,} surveys of set {set_name}: {examples}")
+    return found
+
+
+def _table(schema: Schema, found: Found, surveys: pa.Table) -> np.ndarray:
+    column_of = {name: number for number, name in enumerate(schema.columns)}
+    table = np.full((len(surveys), len(column_of) + schema.directions), np.nan, np.float32)
     for source, rows in reversed(found):
-        for name in set(source.columns) & set(names):
+        for name in column_of.keys() & source.columns:
             values: Any = source.index[name].take(rows[rows >= 0])
             if name in schema.categories:
                 values = positions(values, pa.array(schema.categories[name], pa.large_string()))
             elif not pa.types.is_floating(values.type):
                 raise InputError(f"column {name!r} of {source.name} holds categories, but the model has it as numbers")
-            table[rows >= 0, names.index(name)] = values
-    # Position along several compass directions, so that boundaries need not follow a meridian or a parallel.
-    east = ((surveys["lon"].to_numpy() - schema.centre[0] + 180) % 360 - 180) * np.cos(np.radians(schema.centre[1]))
-    north = surveys["lat"].to_numpy() - schema.centre[1]
-    for number, angle in enumerate(np.linspace(0, np.pi, schema.directions, endpoint=False)):
-        table[:, len(names) + number] = east * np.cos(angle) + north * np.sin(angle)
+            table[rows >= 0, column_of[name]] = values
+    table[:, schema.position] = _position(schema, surveys)
     return table
 
 
-def _gather(
-    name: str, shape: list[int], found: dict[str, list[tuple[Source, np.ndarray]]], sets: Sets, store: Store
-) -> Gathered:
+def _position(schema: Schema, surveys: pa.Table) -> np.ndarray:
+    """Position along several compass directions, so that boundaries need not follow a meridian or a parallel."""
+    centre_lon, centre_lat = schema.centre
+    east = ((surveys["lon"].to_numpy() - centre_lon + 180) % 360 - 180) * np.cos(np.radians(centre_lat))
+    north = surveys["lat"].to_numpy() - centre_lat
+    angles = np.linspace(0, np.pi, schema.directions, endpoint=False)
+    return np.outer(east, np.cos(angles)) + np.outer(north, np.sin(angles))
+
+
+def _gather(name: str, shape: list[int], found: dict[str, Found], sets: Sets) -> Gathered:
     sources: list[Source] = []
     parts = []
-    for set_name, table in sets.items():
-        which, at = np.full((2, len(table)), -1)
+    for set_name, surveys in sets.items():
+        which, at = np.full((2, len(surveys)), -1)
         for source, rows in reversed(found[set_name]):
-            if source.kind == "array" and source.name == name:
-                if list(source.values.shape[1:]) != shape:
-                    raise InputError(
-                        f"{store.folder}: {name} has the shape {source.values.shape[1:]}, not {tuple(shape)}"
-                    )
-                sources += [] if source in sources else [source]
-                which[rows >= 0], at[rows >= 0] = sources.index(source), rows[rows >= 0]
+            if source.kind != "array" or source.name != name:
+                continue
+            if list(source.values.shape[1:]) != shape:
+                raise InputError(f"{name} has the shape {source.values.shape[1:]}, but the model's is {tuple(shape)}")
+            if source not in sources:
+                sources.append(source)
+            which[rows >= 0], at[rows >= 0] = sources.index(source), rows[rows >= 0]
         parts.append((which, at))
     return Gathered(shape, sources, *np.hstack(parts))
 
 
-def _summarise(values: torch.Tensor, *, series: bool) -> torch.Tensor:
-    """Statistics of (survey, channel, height, width) that a small model would need many surveys to learn.
-
-    Each channel, and the normalised difference of each pair (as in NDVI), gives its level and spread. In a
-    `series` they also give their profile along the shorter axis, usually the season, and channels along the longer.
-    """
-    pairs = [(values[:, a], values[:, b]) for a, b in combinations(range(min(values.shape[1], 6)), 2)]
-    layers = torch.cat([values, *(((a - b) / (a.abs() + b.abs() + 1e-6))[:, None] for a, b in pairs)], dim=1)
-    mean = layers.nanmean((2, 3))
-    parts = [mean, (layers - mean[..., None, None]).square().nanmean((2, 3)).sqrt()]
-    if series:
-        short, long = (2, 3) if values.shape[2] <= values.shape[3] else (3, 2)
-        for profile, most in (layers.nanmedian(long).values, 12), (values.nanmedian(short).values, 24):
-            bins = profile.tensor_split(min(profile.shape[2], most), dim=2)
-            parts += [part.nanmean(2) for part in bins]
-    return torch.cat(parts, dim=1)
+def _summaries(name: str, array: Gathered) -> np.ndarray:
+    parts = []
+    for part in slices(len(array.rows), 512):
+        values = array.floats(torch.from_numpy(array.take(np.arange(part.start, part.stop))))
+        parts.append(summarise(values, modality_of(name)))
+    return np.where(array.present[:, None], torch.cat(parts).numpy(), np.float32("nan"))

@@ -1,6 +1,6 @@
 """A store: sources of features, each with its survey ids, and each for one set of surveys or for all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -10,15 +10,21 @@ import pyarrow as pa
 from geolabel.support.errors import naming
 from geolabel.support.options import FilePath
 
-from tighnari_model.data.surveys import positions, read
-from tighnari_model.folders import read_manifest
+from tighnari_model.config import Modality
+from tighnari_model.data.tables import positions, read_table
+from tighnari_model.folders import check_sound, read_manifest
 
-SETS = ("pa", "po", "sites")
+SETS = ("pa", "po", "background", "sites")
 IMAGE = "image"
 PLACE = ("survey_id", "lon", "lat")
 
 
-@dataclass(frozen=True)
+def modality_of(array: str) -> Modality:
+    """Every array but the image is a time series."""
+    return "image" if array == IMAGE else "series"
+
+
+@dataclass(eq=False)
 class Source:
     """A folder with `index.parquet`, which for a table holds its columns too, and else `values.npy`."""
 
@@ -28,43 +34,85 @@ class Source:
     set: str | None
     digest: str
     nodata: float | None = None
+    bands: list[str] | None = None
+    files: dict[str, int] = field(default_factory=dict)
+    """The checksums of its files."""
+
+    @classmethod
+    def in_memory(cls, name: str, set_name: str | None, table: pa.Table, digest: str = "") -> "Source":
+        """A table that was never packed."""
+        source = cls(Path(), "table", name, set_name, digest)
+        source.index = table
+        return source
+
+    def _checked(self, name: str) -> Path:
+        if name in self.files:
+            check_sound(self.folder, {name: self.files[name]}, "store")
+        return self.folder / name
 
     @cached_property
     def index(self) -> pa.Table:
-        with naming(self.folder, OSError, pa.ArrowException):
-            return read(self.folder / "index.parquet")
+        return read_table(self._checked("index.parquet"))
 
     @cached_property
     def values(self) -> np.ndarray:
         """(row, channel, height, width), memory-mapped."""
-        with naming(self.folder, OSError, ValueError):
-            return np.asarray(np.load(self.folder / "values.npy", mmap_mode="r"))
+        path = self._checked("values.npy")
+        with naming(path, OSError, ValueError, EOFError):
+            return np.asarray(np.load(path, mmap_mode="r"))
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return [name for name in self.index.column_names if name not in PLACE] if self.kind == "table" else []
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {name.casefold(): name for name in self.columns} | {name: name for name in self.columns}
+
+    def column(self, name: str) -> pa.ChunkedArray | None:
+        """The predictor of this name, in any case."""
+        own = self._spellings.get(name) or self._spellings.get(name.casefold())
+        return None if own is None else self.index[own]
 
     def rows(self, ids: pa.ChunkedArray) -> np.ndarray:
         """Each survey's row, or -1. The rows of files that could not be read have no id."""
         return positions(ids, self.index["survey_id"])
 
 
+@dataclass(frozen=True)
 class Store:
-    def __init__(self, folder: Path, sources: list[Source], patch_crs: str = "") -> None:
-        self.folder, self.sources, self.patch_crs = folder, sources, patch_crs
+    sources: list[Source]
+    patch_crs: str = ""
+    folder: Path | None = None
+    sets: dict[str, dict[str, int]] = field(default_factory=dict)
+    """The sets whose surveys it holds, as one made from GeoLifeCLEF does, with their checksums."""
 
     @classmethod
     def open(cls, path: FilePath) -> "Store":
         folder = Path(path)
         manifest = read_manifest(folder, "store")
         sources = [Source(**{**entry, "folder": folder / entry["folder"]}) for entry in manifest["sources"]]
-        return cls(folder, sources, manifest["patch_crs"])
+        sets = {
+            name: {file: checksum for file, checksum in manifest["files"].items() if file == f"{name}.parquet"}
+            for name in manifest["surveys"]
+        }
+        return cls(sources, manifest["patch_crs"], folder, sets)
 
     def serving(self, set_name: str) -> list[Source]:
         """The sources for a set. Those that name it come first, and win where both have a survey."""
         return [source for wanted in (set_name, None) for source in self.sources if source.set == wanted]
 
     def surveys(self, set_name: str) -> Path | None:
-        """The set's survey table, which a store made from GeoLifeCLEF holds."""
-        path = self.folder / f"{set_name}.parquet"
-        return path if path.exists() else None
+        """The set's survey table, if the store holds it."""
+        if self.folder is None or set_name not in self.sets:
+            return None
+        check_sound(self.folder, self.sets[set_name], "store")
+        return self.folder / f"{set_name}.parquet"
+
+    @property
+    def files(self) -> list[Path]:
+        """What no output may replace."""
+        if self.folder is None:
+            return []
+        own = [self.folder / name for name in ("problems.csv", *(f"{name}.parquet" for name in self.sets))]
+        return own + [source.folder / "index.parquet" for source in self.sources]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tighnari_model.config import Fusion
+from tighnari_model.config import FusionSettings
 
 
 def attend(query: Tensor, memories: list[Tensor], masks: list[Tensor], own: int, heads: int) -> tuple[Tensor, Tensor]:
@@ -24,7 +24,7 @@ def attend(query: Tensor, memories: list[Tensor], masks: list[Tensor], own: int,
 class CrossAttention(nn.Module):
     """Own queries, shared keys and values. In `serial` order, each modality sees the others' latest state."""
 
-    def __init__(self, widths: list[int], config: Fusion) -> None:
+    def __init__(self, widths: list[int], config: FusionSettings) -> None:
         super().__init__()
         width, self.heads, self.serial = config.width, config.heads, config.kind == "serial"
         self.inward = nn.ModuleList(nn.Linear(own, width) for own in widths)
@@ -53,7 +53,7 @@ class CrossAttention(nn.Module):
 class Hierarchical(nn.Module):
     """Tighnari v1: own queries, keys and values. What is found is concatenated, so it cannot stack."""
 
-    def __init__(self, widths: list[int], config: Fusion) -> None:
+    def __init__(self, widths: list[int], config: FusionSettings) -> None:
         super().__init__()
         self.heads = config.heads
         self.query = nn.ModuleList(nn.Linear(own, config.width) for own in widths)
@@ -65,7 +65,7 @@ class Hierarchical(nn.Module):
         return [torch.cat([own, seen * any_other], dim=2) for own, (seen, any_other) in zip(tokens, found, strict=True)]
 
 
-def fusion_blocks(widths: list[int], config: Fusion) -> tuple[nn.ModuleList, list[int]]:
+def fusion_blocks(widths: list[int], config: FusionSettings) -> tuple[nn.ModuleList, list[int]]:
     """The blocks, and the modalities' widths after them."""
     if len(widths) < 2 or config.kind == "concatenation":
         return nn.ModuleList(), widths

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tighnari_model.config import Loss
-from tighnari_model.data.surveys import Sparse
+from tighnari_model.config import LossSettings
+from tighnari_model.data.labels import Sparse
 from tighnari_model.nn.losses import best_constant
 
 _ASSOCIATES = 8
@@ -23,7 +23,7 @@ class Head(nn.Module):
     associates: Tensor
     affinity: Tensor
 
-    def __init__(self, width: int, species: int, loss: Loss) -> None:
+    def __init__(self, width: int, species: int, loss: LossSettings) -> None:
         super().__init__()
         self.linear, self.loss, self.strength = nn.Linear(width, species), loss, loss.cooccurrence
         count = min(_ASSOCIATES, species) if self.strength else 0

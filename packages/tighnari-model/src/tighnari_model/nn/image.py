@@ -8,7 +8,7 @@ import torch
 from geolabel.support.errors import InputError
 from torch import Tensor, nn
 
-from tighnari_model.config import Image
+from tighnari_model.config import ImageSettings
 
 
 class Tokens(nn.Module):
@@ -31,7 +31,7 @@ class Tokens(nn.Module):
         return found.flatten(1, 2) if self.channels_last else found.flatten(2).transpose(1, 2)
 
 
-def image_encoder(shape: list[int], config: Image, *, download: bool) -> Tokens:
+def image_encoder(shape: list[int], config: ImageSettings, *, download: bool) -> Tokens:
     """The backbone for patches of `shape`, with pretrained weights if they are wanted and to `download`."""
     import timm  # it takes seconds, which a model of tables alone is spared
 
@@ -60,7 +60,7 @@ def image_encoder(shape: list[int], config: Image, *, download: bool) -> Tokens:
     return Tokens(backbone, shape)
 
 
-def augment(images: Tensor) -> Tensor:
+def flip_at_random(images: Tensor) -> Tensor:
     """Flip and transpose each patch at random: seen from above, no side is up."""
     toss = torch.rand(3, len(images), 1, 1, 1, device=images.device) < 0.5
     images = torch.where(toss[0], images.flip(2), images)

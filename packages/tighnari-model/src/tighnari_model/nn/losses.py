@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tighnari_model.config import Loss
+from tighnari_model.config import LossSettings
 from tighnari_model.hardware import tiles
 
 
@@ -43,11 +43,11 @@ class _CrossEntropy(torch.autograd.Function):
         return gradient * slopes, None, None if noticed_slopes is None else gradient * noticed_slopes
 
 
-def _is_cross_entropy(config: Loss) -> bool:
+def _is_cross_entropy(config: LossSettings) -> bool:
     return not (config.gamma_positive or config.gamma_negative or config.margin)
 
 
-def best_constant(frequencies: Tensor, config: Loss) -> Tensor:
+def best_constant(frequencies: Tensor, config: LossSettings) -> Tensor:
     """The logit of least loss for each frequency. A network that starts elsewhere wastes itself getting there."""
     if _is_cross_entropy(config):
         return frequencies.logit()
@@ -55,7 +55,7 @@ def best_constant(frequencies: Tensor, config: Loss) -> Tensor:
     return options[asymmetric_loss(options.expand(len(frequencies), -1), frequencies[:, None], config).argmin(dim=1)]
 
 
-def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
+def asymmetric_loss(logits: Tensor, labels: Tensor, config: LossSettings) -> Tensor:
     """Ridnik et al.'s loss for each logit, in float32. The labels weigh its two terms, so they may be soft."""
     logits, labels = logits.float(), labels.expand_as(logits)
     p = logits.sigmoid()
@@ -68,7 +68,7 @@ def asymmetric_loss(logits: Tensor, labels: Tensor, config: Loss) -> Tensor:
 
 
 def batch_loss(
-    logits: Tensor, labels: Tensor, config: Loss, noticed: Tensor | None = None, counted: Tensor | None = None
+    logits: Tensor, labels: Tensor, config: LossSettings, noticed: Tensor | None = None, counted: Tensor | None = None
 ) -> Tensor:
     """The loss of `logits` (batch, members, species), averaged over the members and summed over the rest.
 

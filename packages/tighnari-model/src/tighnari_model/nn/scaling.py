@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from tighnari_model.data.features import Features, Gathered
 from tighnari_model.data.schema import Schema
-from tighnari_model.data.surveys import thin
+from tighnari_model.data.tables import thin
 
 KNOTS = 64
 _FIT_ROWS = 50_000

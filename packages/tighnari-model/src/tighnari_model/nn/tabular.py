@@ -5,7 +5,7 @@ from rtdl_num_embeddings import PeriodicEmbeddings
 from tabm import make_tabm_backbone
 from torch import Tensor, nn
 
-from tighnari_model.config import Table
+from tighnari_model.config import TableSettings
 
 
 class Dropout(nn.Dropout):
@@ -21,7 +21,7 @@ class Dropout(nn.Dropout):
 class TableEncoder(nn.Module):
     """(batch, columns) -> (batch, members, width)"""
 
-    def __init__(self, columns: int, config: Table) -> None:
+    def __init__(self, columns: int, config: TableSettings) -> None:
         super().__init__()
         self.members, each = config.members, config.embedding or 1
         self.embeddings: nn.Module = nn.Identity()

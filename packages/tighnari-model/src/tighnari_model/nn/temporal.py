@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from tighnari_model.config import Cubes
+from tighnari_model.config import CubeSettings
 from tighnari_model.nn.image import Tokens
 
 Pair = tuple[int, int]
@@ -23,7 +23,7 @@ def patch_and_window(height: int, width: int) -> tuple[Pair, Pair]:
     return (side(height), side(width)), (min(3, height // side(height)), min(3, width // side(width)))
 
 
-def cube_encoder(shape: list[int], config: Cubes) -> Tokens:
+def cube_encoder(shape: list[int], config: CubeSettings) -> Tokens:
     """A temporal Swin, or a ResNet-18 whose stem keeps the resolution."""
     import timm
     from timm.models.swin_transformer import SwinTransformer

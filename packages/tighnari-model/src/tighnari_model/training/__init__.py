@@ -1,0 +1,1 @@
+"""Training the experts' networks. This runs on a bare GPU image."""

@@ -1,0 +1,1 @@
+"""Whether surveys, predictors and a model belong together."""

@@ -1,0 +1,140 @@
+"""`ablate`: the paper's four comparisons, on any store."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import geolabel
+import numpy as np
+import polars as pl
+from geolabel import Surveys
+from geolabel.support.errors import InputError
+from geolabel.support.options import FilePath, Source
+
+from tighnari_model import geography, presets
+from tighnari_model.checks.settings import without_idle
+from tighnari_model.commands.train import train
+from tighnari_model.data.labels import Sparse
+from tighnari_model.data.store import Store, modality_of
+from tighnari_model.folders import claim
+from tighnari_model.ingest.surveys import read_surveys
+from tighnari_model.model import Model
+
+log = logging.getLogger(__name__)
+_NEEDS = {"images": "images", "cubes": "cubes", "fusion": "images or cubes", "data": "PO records"}
+_FUSIONS = ("concatenation", "hierarchical", "parallel", "serial")
+BACKBONES = ("resnet18.a1_in1k", "swin_tiny_patch4_window7_224.ms_in1k")
+# One network each, and nothing beside it that could hide a difference.
+_BARE = {
+    "near": {"models": 1},
+    "far": {"models": 1},
+    "table": {"summaries": False},
+    "decoding": {"trees": 0, "soft_vote_k": 0},
+}
+_DATA: dict[str, presets.Settings] = {
+    "PA only": {"training": {"scheme": "pa"}},
+    "PA and PO in one model": {"training": {"scheme": "joint"}},
+    "mixture of experts": {"training": {"scheme": "experts"}},
+    # The teacher's cut-offs are probabilities, which asymmetric loss does not give.
+    "teacher (Chen et al.)": {"training": {"scheme": "teacher"}, "loss": {"gamma_negative": 0, "margin": 0}},
+}
+
+
+def ablate(
+    *,
+    store: FilePath,
+    pa: Source | None = None,
+    po: Source | None = None,
+    comparison: Iterable[str] | None = None,
+    backbone: Sequence[str] | None = None,
+    preset: str = "default",
+    config: FilePath | presets.Settings | None = None,
+    seeds: int = 3,
+    output: FilePath = "ablation",
+) -> pl.DataFrame:
+    """Train each variant with each seed, score it on held-out PA blocks, and return the means and deviations.
+
+    Where there is PO, the first three comparisons train on it alone, as the paper does. The same call resumes.
+
+    Args:
+        store: The features, from `prepare`.
+        pa: Presence-absence surveys. By default, those that a GeoLifeCLEF store holds.
+        po: Presence-only records. By default, those that a GeoLifeCLEF store holds.
+        comparison: Any of images, cubes, fusion and data. By default, all that the data allow.
+        backbone: The timm names to compare.
+        preset: The preset that the variants change.
+        config: Settings that override the preset.
+        seeds: How many seeds.
+        output: The folder for the models, ablation.csv, and runs.csv with every seed's figures.
+    """
+    opened, settings, folder = Store.open(store), presets.read_settings(config), Path(output)
+    places = presets.resolve(preset, settings).geography
+    pa = opened.surveys("pa") if pa is None else pa
+    po = opened.surveys("po") if po is None else po
+    if pa is None or seeds < 1:
+        raise InputError("ablate needs at least one seed, and PA surveys to score on: pass --pa")
+    variants = _variants(opened, po is not None, comparison, backbone or BACKBONES)
+    training, held_out = geography.hold_out(read_surveys(pa), places)
+    records = None if po is None else read_surveys(po)
+    near = geography.distance_km(held_out.table, training) <= places.radius_km
+    runs = []
+    with claim(folder, "ablation", keep="models/*/model.json"):
+        for (name, variant), changes in variants.items():
+            asked = presets.merge(_BARE, settings, changes)
+            effective = without_idle(presets.resolve(preset, asked), asked)
+            for seed in range(seeds):
+                log.info("%s: %s, seed %d", name, variant, seed)
+                model = folder / "models" / re.sub(r"\W+", "-", f"{name} {variant} {seed}")
+                train(store=store, pa=training, po=records, preset=preset, config=effective, seed=seed, output=model)
+                scores = _score(Model(model), opened, held_out, near)
+                runs.append({"comparison": name, "variant": variant, "seed": seed, **scores})
+        figures = pl.exclude("comparison", "variant", "seed").cast(pl.Float64)
+        by_variant = pl.DataFrame(runs).group_by("comparison", "variant", maintain_order=True)
+        table = by_variant.agg(figures.mean(), figures.std().name.suffix("_sd"))
+        geolabel.write_table(pl.DataFrame(runs), folder / "runs.csv")
+        geolabel.write_table(table, folder / "ablation.csv")
+    return table
+
+
+def _variants(
+    store: Store, has_po: bool, asked: Iterable[str] | None, backbones: Sequence[str]
+) -> dict[tuple[str, str], presets.Settings]:
+    """The settings of each variant of the comparisons asked for, or of all that the data allow."""
+    modalities = {modality_of(source.name) for source in store.sources if source.kind == "array"}
+    possible = {
+        "images": "image" in modalities,
+        "cubes": "series" in modalities,
+        "fusion": bool(modalities),
+        "data": has_po,
+    }
+    chosen = [asked] if isinstance(asked, str) else list(asked or ())
+    chosen = chosen or [name for name in _NEEDS if possible[name]] or ["fusion"]
+    for name in chosen:
+        if name not in _NEEDS:
+            raise InputError(f"comparison must be one of {', '.join(_NEEDS)}, not {name!r}")
+        if not possible[name]:
+            raise InputError(f"the {name} comparison needs {_NEEDS[name]}")
+    variants: dict[str, dict[str, presets.Settings]] = {
+        "images": {name: {"image": {"backbone": name}} for name in backbones},
+        "cubes": {name: {"cubes": {"backbone": name}} for name in ("swin", "resnet18")},
+        "fusion": {kind: {"fusion": {"kind": kind}} for kind in _FUSIONS},
+        "data": _DATA,
+    }
+    base = {"training": {"scheme": "po" if has_po else "pa"}, "cubes": {"backbone": "swin"}}
+    return {
+        (name, variant): presets.merge(base, changes) for name in chosen for variant, changes in variants[name].items()
+    }
+
+
+def _score(model: Model, store: Store, truth: Surveys, near: np.ndarray) -> dict[str, float | None]:
+    """F1 by side, and the cross-entropy for each survey and species."""
+    species, scores, loss = len(model.vocabulary), [], 0.0
+    labels = Sparse.of(truth.table.to_arrow(), model.folder.vocabulary)
+    for answer in model.answers(model.read_sites(Surveys(truth.table.drop("species")), store, "pa"), store, "pa"):
+        listed = geolabel.Labels.from_mask(answer.listed, model.vocabulary).column()
+        scores.append(geolabel.f1_per_survey(listed, truth.table["species"][answer.rows]))
+        # Species that only the held-out surveys have are numbered -1, and so fall in the spare column.
+        present = labels.dense(np.arange(answer.rows.start, answer.rows.stop), species + 1)[:, :species] > 0
+        loss -= np.log(np.where(present, answer.probabilities, 1 - answer.probabilities).clip(1e-7)).sum(dtype=float)
+    return geolabel.mean_by_side(np.concatenate(scores), near) | {"bce": loss / (len(near) * species)}

@@ -1,0 +1,1 @@
+"""A download, tables, cubes and pictures, into a store."""

@@ -1,0 +1,101 @@
+"""Extra trees for many species at once, grown by scikit-learn and kept as plain arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from geolabel.support.compiling import kernel
+from geolabel.support.parallel import imap, slices, thread_count
+from scipy import sparse
+
+_COMPONENTS = 32
+_LEAF = 5
+
+
+@kernel
+def _descend(x: np.ndarray, roots: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> None:
+    """Fill `leaves` (tree, row). All rows step down together, so that none waits for its own last step."""
+    moving = np.empty(len(x), np.uint32)
+    for tree in range(len(roots)):
+        nodes = leaves[tree]
+        for row in range(len(x)):
+            nodes[row], moving[row] = roots[tree], row
+        count = len(x) if splits[roots[tree], 0] >= 0 else 0
+        while count:
+            before, count = count, 0
+            for at in range(before):
+                row = moving[at]
+                node = np.uint32(nodes[row])
+                side = np.uint32(1 + (x[row, np.uint32(splits[node, 0])] > thresholds[node]))
+                nodes[row], moving[np.uint32(count)] = splits[node, side], row
+                count += splits[np.uint32(nodes[row]), 0] >= 0
+
+
+@dataclass
+class Forest:
+    """`splits` holds each node's column (negative at a leaf) and children. A leaf's training surveys are
+    `members[starts[node]:starts[node + 1]]`, and a survey's labels `species[offsets[survey]:offsets[survey + 1]]`."""
+
+    roots: np.ndarray
+    splits: np.ndarray
+    thresholds: np.ndarray
+    starts: np.ndarray
+    members: np.ndarray
+    offsets: np.ndarray
+    species: np.ndarray
+
+    @classmethod
+    def grow(cls, x: np.ndarray, y: sparse.csr_array, trees: int, seed: int) -> "Forest":
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        model = ExtraTreesRegressor(
+            trees, min_samples_leaf=_LEAF, max_features=1 / 3, n_jobs=thread_count(None), random_state=seed
+        )
+        grown = [tree.tree_ for tree in model.fit(x, _targets(y, seed)).estimators_]
+        *roots, nodes = np.cumsum([0, *(tree.node_count for tree in grown)])
+        splits = [
+            np.column_stack([tree.feature, tree.children_left + root, tree.children_right + root])
+            for tree, root in zip(grown, roots, strict=True)
+        ]
+        leaves = (model.apply(x) + roots).T
+        return cls(
+            roots=np.array(roots),
+            splits=np.vstack(splits).astype(np.int32),
+            thresholds=np.concatenate([tree.threshold for tree in grown]),
+            starts=np.cumsum(np.bincount(leaves.ravel() + 1, minlength=nodes + 1)),
+            members=leaves.argsort(axis=1, kind="stable").astype(np.int32).ravel(),
+            offsets=y.indptr.astype(np.int64),
+            species=y.indices.astype(np.int32),
+        )
+
+    @cached_property
+    def _shares(self) -> sparse.csr_matrix:
+        """(node, survey): each survey's share of its leaf, and of the forest."""
+        sizes = np.diff(self.starts)
+        shares = np.repeat(1 / (sizes.clip(1) * len(self.roots)).astype(np.float32), sizes)
+        return sparse.csr_matrix((shares, self.members, self.starts))
+
+    def scores(self, x: np.ndarray, species: int) -> np.ndarray:
+        """The mean over the trees of the labels in each row's leaf. (row, species)"""
+        shares, ones = self._shares, np.ones(len(self.species), np.float32)
+        labels = sparse.csr_matrix((ones, self.species, self.offsets), (len(self.offsets) - 1, species))
+
+        def score(part: slice) -> np.ndarray:
+            leaves = np.empty((len(self.roots), len(x[part])), np.int32)
+            _descend(np.ascontiguousarray(x[part]), self.roots, self.splits, self.thresholds, leaves)
+            row_starts = np.arange(0, leaves.size + 1, len(leaves))
+            reached = (np.ones(leaves.size, np.float32), leaves.T.ravel(), row_starts)
+            return (sparse.csr_matrix(reached, (leaves.shape[1], shares.shape[0])) @ shares @ labels).toarray()
+
+        parts = slices(len(x), min(len(x) // thread_count(None) + 1, 1024))
+        return np.vstack(list(imap(score, parts, threads=None, task=None)))
+
+
+def _targets(y: sparse.csr_array, seed: int) -> np.ndarray:
+    """The species that occur or, if they are many, their leading components, which split as well and faster."""
+    from sklearn.utils.extmath import randomized_svd
+
+    seen = y[:, np.unique(y.indices)]
+    if seen.shape[1] > 2 * _COMPONENTS:
+        return seen @ randomized_svd(seen, _COMPONENTS, random_state=seed)[2].T
+    return seen.toarray()[:, 0] if seen.shape[1] == 1 else seen.toarray()

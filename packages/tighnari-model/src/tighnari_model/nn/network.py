@@ -1,0 +1,207 @@
+"""The whole network: scaling, encoders, fusion and the output layer."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from geolabel.support.errors import InputError
+from torch import Tensor, nn
+
+from tighnari_model.config import Config
+from tighnari_model.data.batches import Batch
+from tighnari_model.data.features import Features
+from tighnari_model.data.labels import Sparse
+from tighnari_model.data.schema import Schema
+from tighnari_model.hardware import tiles
+from tighnari_model.nn.branch import Branch
+from tighnari_model.nn.fusion import fusion_blocks
+from tighnari_model.nn.head import Head
+from tighnari_model.nn.losses import Detection
+from tighnari_model.nn.scaling import TableScaler
+from tighnari_model.nn.tabular import TableEncoder
+from tighnari_model.tensor_files import load_tensors, save_tensors
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a network's training surveys decide of its shape."""
+
+    columns: int
+    gaps: list[int]
+    species: int
+    arrays: list[str]
+    neighbors: bool
+    detection: bool
+
+
+class Encoded(NamedTuple):
+    """One input's tokens (batch, tokens, width), and the mask of the surveys that have it."""
+
+    modality: str
+    tokens: Tensor
+    present: Tensor
+
+    @property
+    def token_mask(self) -> Tensor:
+        return self.present[:, None].expand(self.tokens.shape[:2])
+
+
+class Network(nn.Module):
+    """Batch -> logits (batch, submodels, species), for the `species` of the vocabulary that it was trained on.
+
+    TabM's submodels enter fusion as tokens. With `member_losses`, each then meets the other modalities' means
+    and gives its own logits, as TabM intends. Otherwise they are averaged first, and there is one set of logits.
+    """
+
+    species: Tensor
+
+    def __init__(self, config: Config, schema: Schema, sizes: Sizes, *, download: bool = False) -> None:
+        super().__init__()
+        built = (Branch.build(name, schema.shapes[name], config, download=download) for name in sizes.arrays)
+        self.branches = [branch for branch in built if branch is not None]
+        self.config, self.sizes = config, replace(sizes, arrays=[branch.name for branch in self.branches])
+        self.register_buffer("species", torch.zeros(sizes.species, dtype=torch.long))
+        self.scalers = nn.ModuleList(branch.scaler for branch in self.branches)
+        self.encoders = nn.ModuleList(branch.encoder for branch in self.branches)
+        self.table_scaler = TableScaler(schema, sizes.columns, sizes.gaps)
+        self.table = TableEncoder(self.table_scaler.width, config.table) if self.table_scaler.width else None
+        self.neighbors = nn.Linear(sizes.species, config.table.width) if sizes.neighbors else None
+
+        widths = {branch.modality: branch.encoder.width for branch in self.branches}
+        if self.table is not None or self.neighbors is not None:
+            widths["table"] = config.table.width
+        if not widths:
+            raise InputError("the settings leave the network no input")
+        self.order = [name for name in config.fusion.order if name in widths]
+        self.fusion, fused_widths = fusion_blocks([widths[name] for name in self.order], config.fusion)
+        widths = dict(zip(self.order, fused_widths, strict=True))
+
+        # Every input but the table is projected to the table's width, and the projections are summed.
+        hidden = widths["table"] if self.table is not None else config.table.width
+        projected = [branch.modality for branch in self.branches]
+        if self.neighbors is not None:
+            projected.append("table")
+        self.joins = nn.ModuleList(_join(widths[name], hidden, config.table.dropout) for name in projected)
+        self.head = Head(hidden, sizes.species, config.loss)
+        self.detection = Detection(sizes.species) if sizes.detection else None
+
+    @classmethod
+    def for_training(
+        cls,
+        config: Config,
+        features: Features,
+        labels: Sparse,
+        rows: np.ndarray,
+        *,
+        neighbors: bool,
+        effort: np.ndarray | None,
+        download: bool = True,
+    ) -> "Network":
+        """A new network whose shape, scaling and priors depend on the training `rows` alone."""
+        species = np.unique(labels.entries(rows)[1])
+        if not len(species):
+            raise InputError("a fold's training surveys hold no species")
+        sizes = Sizes(
+            columns=features.table.shape[1],
+            gaps=TableScaler.find_gaps(features, rows),
+            species=len(species),
+            arrays=[name for name, array in features.arrays.items() if array.present[rows].any()],
+            neighbors=neighbors,
+            detection=config.loss.missed_positives and effort is not None and bool(effort[rows].any()),
+        )
+        network = cls(config, features.schema, sizes, download=download)
+        network.species.copy_(torch.from_numpy(species))
+        network.table_scaler.fit(features, rows)
+        for branch in network.branches:
+            branch.scaler.fit(features.arrays[branch.name], rows)
+        full_surveys = float(len(rows))
+        if network.detection is not None and effort is not None:
+            list_lengths = torch.tensor(np.diff(labels.offsets)[rows]).float()
+            full_surveys = network.detection.fit(list_lengths, torch.tensor(effort[rows]))
+        network.head.fit(labels, rows, species, full_surveys)
+        return network
+
+    def scale(self, raw: Batch) -> Batch:
+        """A raw batch as this network takes it: scaled, cut to its species and, in training, augmented."""
+        batch = Batch(self.table_scaler(raw.table), {}, raw.present, raw.active, effort=raw.effort)
+        for branch in self.branches:
+            batch.arrays[branch.name] = branch.scale(raw.arrays[branch.name], training=self.training)
+        if self.training and self.config.table.noise:
+            batch.table = batch.table + self.config.table.noise * torch.randn_like(batch.table)
+        columns = self.species.expand(len(raw.table), -1)
+        if self.neighbors is not None and raw.neighbors is not None:
+            batch.neighbors = raw.neighbors.gather(1, columns)
+        if raw.labels is not None:
+            batch.labels = raw.labels.gather(1, columns)
+        return batch
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits of presence for a scaled batch."""
+        inputs = self._encode(batch)
+        if len(self.fusion):
+            inputs = self._fuse(inputs)
+        terms = [
+            (join(own.tokens.mean(dim=1)) * own.present[:, None])[:, None]
+            for join, own in zip(self.joins, inputs, strict=False)
+        ]
+        if self.table is not None:
+            submodels = inputs[-1].tokens
+            terms.append(submodels if self.config.table.member_losses else submodels.mean(dim=1, keepdim=True))
+        return self.head(sum(terms[1:], start=terms[0]))
+
+    def _encode(self, batch: Batch) -> list[Encoded]:
+        """The arrays, then the neighbours' labels, and last the table."""
+        inputs = []
+        for branch in self.branches:
+            tokens = branch.encode(batch.arrays[branch.name], batch.active[branch.name])
+            inputs.append(Encoded(branch.modality, tokens, batch.present[branch.name]))
+        everyone = torch.ones(len(batch.table), dtype=torch.bool, device=batch.table.device)
+        if self.neighbors is not None:
+            inputs.append(Encoded("table", self.neighbors(batch.neighbors)[:, None], everyone))
+        if self.table is not None:
+            inputs.append(Encoded("table", self.table(batch.table), everyone))
+        return inputs
+
+    def _fuse(self, inputs: list[Encoded]) -> list[Encoded]:
+        """Join the tokens of each modality, let the modalities attend to each other, and part them again."""
+        groups = [[at for at, own in enumerate(inputs) if own.modality == name] for name in self.order]
+        tokens = [torch.cat([inputs[at].tokens for at in group], dim=1) for group in groups]
+        masks = [torch.cat([inputs[at].token_mask for at in group], dim=1) for group in groups]
+        for block in self.fusion:
+            tokens = block(tokens, masks)
+        fused = list(inputs)
+        for group, joined in zip(groups, tokens, strict=True):
+            lengths = [inputs[at].tokens.shape[1] for at in group]
+            for at, own in zip(group, joined.split(lengths, dim=1), strict=True):
+                fused[at] = Encoded(inputs[at].modality, own, inputs[at].present)
+        return fused
+
+    def noticed(self, batch: Batch) -> Tensor | None:
+        """The logits that a species which is present was recorded, if the network learns them. (batch, species)"""
+        return None if self.detection is None or batch.effort is None else self.detection(batch.effort)
+
+    def scores(self, raw: Batch) -> Tensor:
+        """The submodels' mean output for a raw batch, from 0 to 1. (batch, species)"""
+        logits = self(self.scale(raw))
+        return torch.cat([logits[rows].float().sigmoid().mean(dim=1) for rows in tiles(logits)])
+
+    def save(self, path: Path) -> None:
+        save_tensors(path, self.state_dict(), {"sizes": json.dumps(asdict(self.sizes))})
+
+    @classmethod
+    def load(cls, path: Path, config: Config, schema: Schema) -> "Network":
+        """A saved network, ready to predict. Nothing is downloaded."""
+        weights, notes = load_tensors(path)
+        network = cls(config, schema, Sizes(**json.loads(notes["sizes"])))
+        network.load_state_dict(weights)
+        return network.eval()
+
+
+def _join(width: int, hidden: int, dropout: float) -> nn.Module:
+    """From a modality's mean token to the output layer. It starts quiet, as TabM's activations are small."""
+    norm = nn.LayerNorm(width)
+    nn.init.constant_(norm.weight, 0.1)
+    return nn.Sequential(norm, nn.Dropout(dropout), nn.Linear(width, hidden))

@@ -1,0 +1,93 @@
+"""What a model is made of. This is the only place that reads `training.scheme`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from geolabel.support.errors import InputError
+
+from tighnari_model.config import Config
+from tighnari_model.decoders import decoder_type
+from tighnari_model.decoders.base import VoteRule
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`epochs` over the training surveys of some `sets`. If `taught`, the first stage's result completes the labels."""
+
+    sets: tuple[str, ...]
+    epochs: int
+    rate: float
+    suffix: str = ""
+    mixup: float = 0.0
+    taught: bool = False
+
+
+@dataclass(frozen=True)
+class Expert:
+    """Networks that go through the same stages. Network i has fold i held out."""
+
+    name: str
+    networks: int
+    stages: list[Stage]
+    neighbors: bool = False
+    """Whether it takes the neighbours' labels as an input."""
+
+    @property
+    def taught(self) -> bool:
+        return any(stage.taught for stage in self.stages)
+
+
+@dataclass(frozen=True)
+class Voter:
+    name: str
+    title: str
+    surveys: str
+    """The set that votes."""
+    rule: VoteRule
+
+
+@dataclass(frozen=True)
+class Plan:
+    experts: list[Expert]
+    voters: list[Voter]
+    folds: int
+    """How many folds the decoder is fitted on."""
+    takes_any_member: bool
+    """Whether the decoder can use members beside the experts and the voters."""
+
+    @classmethod
+    def of(cls, config: Config, sets: Collection[str]) -> "Plan":
+        """The plan for these settings and these sets of surveys: `pa`, `po` or both."""
+        scheme, decoder = config.training.scheme, decoder_type(config)
+        needed = {"experts": [], "pa": ["pa"], "po": ["po"]}.get(scheme, ["pa", "po"])
+        if not set(needed) <= set(sets):
+            raise InputError(f"training.scheme {scheme} needs --{' and --'.join(needed)}")
+
+        experts = []
+        near, far, folds = config.near, config.far, config.geography.folds
+        if "pa" in sets and scheme in ("experts", "pa"):
+            stage = Stage(("pa",), near.epochs, near.rate, mixup=near.mixup)
+            experts.append(Expert("near", min(near.models, folds), [stage], near.neighbors))
+        if "po" in sets and scheme != "pa":
+            experts.append(Expert("far", min(far.models, folds), _far_stages(config, "pa" in sets)))
+
+        voters, rules = [], decoder.vote_rules(config)
+        if "pa" in sets and "pa" in rules:
+            voters.append(Voter("pa-vote", "PA neighbours", "pa", rules["pa"]))
+        if "vote-po" in sets and "po" in rules and scheme in ("experts", "po"):
+            voters.append(Voter("po-vote", "PO neighbours", "vote-po", rules["po"]))
+        folds = decoder.folds_needed([expert.networks for expert in experts])
+        return cls(experts, voters, folds, decoder.takes_any_member)
+
+
+def _far_stages(config: Config, has_pa: bool) -> list[Stage]:
+    near, far, scheme = config.near, config.far, config.training.scheme
+    if not has_pa or scheme == "po":
+        return [Stage(("po",), far.epochs, far.rate)]
+    if scheme == "teacher":
+        stages = [Stage(("pa",), near.epochs, near.rate, "-teacher"), Stage(("po",), far.epochs, far.rate, taught=True)]
+    else:
+        stages = [Stage(("pa", "po"), far.epochs, far.rate)]
+    if far.second_epochs and scheme != "joint":
+        stages.append(Stage(("pa",), far.second_epochs, far.second_rate, "-finish"))
+    return stages

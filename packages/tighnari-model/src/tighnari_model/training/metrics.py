@@ -1,0 +1,25 @@
+"""metrics.csv: the losses of each epoch."""
+
+import csv
+import io
+from typing import Any
+
+from tighnari_model.folders import write_text
+from tighnari_model.model_folder import ModelFolder
+
+History = list[dict[str, Any]]
+
+
+def record_metrics(folder: ModelFolder, stage: str, history: History) -> None:
+    """Replace a stage's rows, so that epochs repeated after an interruption appear once."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, ["stage", *history[0]], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(row for row in read_metrics(folder) if row["stage"] != stage)
+    writer.writerows({"stage": stage, **row} for row in history)
+    write_text(folder.path / "metrics.csv", text.getvalue())
+
+
+def read_metrics(folder: ModelFolder) -> list[dict[str, str]]:
+    path = folder.path / "metrics.csv"
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
