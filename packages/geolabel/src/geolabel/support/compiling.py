@@ -23,7 +23,7 @@ def _announce() -> None:
 
 class _Notice(event.Listener):
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith(("geolabel", "tighnari")):
+        if str(compilation.data["dispatcher"].py_func.__module__).startswith(("geolabel", "tighnari")):
             _announce()
 
     def on_end(self, compilation: Any) -> None:
