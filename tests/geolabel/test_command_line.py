@@ -51,7 +51,7 @@ def test_long_work_tells_the_time_left(monkeypatch, capsys):
     now = [0]
     monkeypatch.setattr(progress, "monotonic", lambda: now[0])
     printer = progress.Printer()
-    for now[0], done in (0, 10), (5, 11), (20, 30), (40, 100):
+    for now[0], done in (0, 10), (5, 15), (20, 30), (40, 100):
         printer.emit(logging.makeLogRecord({"progress": ("Merging", done, 100)}))
     assert capsys.readouterr().err == "Merging: 30%, about 0:01:10 left\n"
 

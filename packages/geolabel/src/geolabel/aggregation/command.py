@@ -1,5 +1,6 @@
 """Merging presence-only records within each satellite patch (Algorithm 1 of the paper)."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -84,17 +85,20 @@ def aggregate(
         origin = provenance("aggregate", parameters, records=merger.digest)
         if members is not None:  # it appears only once the main output has
             writers.write(merger.members(), stack.enter_context(whole(members)), origin)
-        labels = [0]
-        chunks = _counting(merger.unions(), labels)
+        counts: Counter[str] = Counter()
+        chunks = _counting(merger.unions(), counts)
         result = deliver(chunks, origin, merger.summary, output, patch.footprints if footprints else None)
-    years, (first, last) = "", merger.years or (0, 0)
+    line = f"{chosen:,} patches ({strategy}), {counts['species'] / chosen:.1f} species each"
+    first, last = merger.years or (0, 0)
     if first < last:
-        years = f"; years {first} to {last} merged" + f" up to {max_year_gap} apart" * (max_year_gap is not None)
-    result.summary.append(f"{chosen:,} patches ({strategy}), {labels[0] / chosen:.1f} species each{years}")
+        line += f"; years {first} to {last} merged"
+        if max_year_gap is not None:
+            line += f" up to {max_year_gap} apart"
+    result.summary.append(line)
     return result
 
 
-def _counting(chunks: Iterable[pl.DataFrame], total: list[int]) -> Iterator[pl.DataFrame]:
+def _counting(chunks: Iterable[pl.DataFrame], counts: Counter[str]) -> Iterator[pl.DataFrame]:
     for chunk in chunks:
-        total[0] += int(chunk["species"].list.len().cast(pl.Int64).sum())
+        counts["species"] += int(chunk["species"].list.len().cast(pl.Int64).sum())
         yield chunk

@@ -81,10 +81,10 @@ class InMemory:
     def choose(self, strategy: Strategy, rare_below: int) -> int:
         always = reserved(self.labels, strategy, self.labels.frequencies() < rare_below)
         state = np.full(len(always), PRIMARY, np.uint8)
-        together(
-            [lambda: always.all() or self.index.choose(state, always), lambda: self.index.gather(self.labels)],
-            self.index.threads,
-        )
+        steps = [lambda: self.index.gather(self.labels)]
+        if not always.all():
+            steps.insert(0, lambda: self.index.choose(state, always))
+        together(steps, self.index.threads)
         self.primaries = np.flatnonzero(state == PRIMARY)
         return len(self.primaries)
 

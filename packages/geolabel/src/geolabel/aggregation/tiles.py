@@ -96,7 +96,9 @@ class Tiled:
         tiles = self._tiles()
         self.files = cluster.paths("tile", len(tiles))
         calls = [(placed, tile, patch, file) for tile, file in zip(tiles, self.files, strict=True)]
-        interior, borders = map(list, zip(*cluster.map("Settling tiles", _settle_tile, calls), strict=True))
+        settled_tiles = list(cluster.map("Settling tiles", _settle_tile, calls))
+        inner_primaries = sum(count for count, _ in settled_tiles)
+        borders = [border for _, border in settled_tiles]
         while True:
             news = pl.concat(border.filter("own") for border in borders).select("survey_id", "state")
             borders = [border.update(news, on="survey_id") for border in borders]
@@ -107,7 +109,7 @@ class Tiled:
             for index, border in zip(waiting, settled, strict=True):
                 borders[index] = border
         self.borders = borders
-        return sum(interior) + sum(border.filter(_PRIMARY).height for border in borders)
+        return inner_primaries + sum(border.filter(_PRIMARY).height for border in borders)
 
     def unions(self) -> Iterator[pl.DataFrame]:
         return self._results("survey_id")

@@ -55,10 +55,10 @@ def neighbors(
     return runner.run(job, sites, surveys, options, output, threads)
 
 
-class _Neighbors:
+class _Neighbors(runner.Labelling):
     """Surveys sorted into Earth-centred cubes a radius wide, so that a site's candidates lie in nine runs."""
 
-    command, needs = "neighbors", "geolabel.nearby.kernels"
+    command = "neighbors"
 
     def __init__(self, radius_km: float, same_year: bool, block_km: float | None) -> None:
         require_range("radius_km", radius_km, 0, earth.SHORT_CHORD_M / 1000)
@@ -108,6 +108,8 @@ class _Neighbors:
         if self.years is not None:
             keep &= self.years[others] == np.repeat(self._years(sites), lengths)
         if not keep.all():
-            lengths, others, metres = (np.diff(offsets_of(keep)[offsets_of(lengths)]), others[keep], metres[keep])
+            kept_before = offsets_of(keep)
+            lengths = np.diff(kept_before[offsets_of(lengths)])
+            others, metres = others[keep], metres[keep]
         found, weights = weighted_means(lengths, others, distance_weights(metres / 1000), self.labels)
         return [found.column(), list_column("weight", found.offsets, weights)]

@@ -1,5 +1,6 @@
 """Sites near a survey, and sites far from any."""
 
+from collections import Counter
 from typing import Unpack
 
 import numpy as np
@@ -52,6 +53,7 @@ def is_near(sites: pl.DataFrame) -> np.ndarray:
 
 class _Partition:
     command, needs = "partition", "scipy.spatial"
+    surveys_are, labels_sites = "pa", False
 
     def __init__(self, radius_km: float) -> None:
         require_range("radius_km", radius_km, 0)
@@ -62,6 +64,12 @@ class _Partition:
 
     def cut(self, sites: pl.DataFrame) -> list[slice]:
         return slices(sites.height, 1 << 17)
+
+    def tally(self, chunk: pl.DataFrame) -> dict[str, int]:
+        return {"near": int((chunk["partition"] == "near").sum())}
+
+    def describe(self, counts: Counter[str]) -> str:
+        return f"{counts['near']:,} near and {counts['sites'] - counts['near']:,} far"
 
     def __call__(self, sites: pl.DataFrame) -> list[pl.Series]:
         points = points_of(sites)

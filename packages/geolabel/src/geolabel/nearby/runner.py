@@ -25,6 +25,10 @@ class Job(Protocol):
     parameters: dict[str, Any]
     needs: str
     """A module that is slow to import, which is loaded while the inputs are read."""
+    surveys_are: str
+    """What the command calls its surveys."""
+    labels_sites: bool
+    """Whether it gives the sites species. The surveys then need some, and the sites' own are dropped."""
 
     def prepare(self, surveys: pl.DataFrame) -> None: ...
 
@@ -33,10 +37,29 @@ class Job(Protocol):
 
     def __call__(self, sites: pl.DataFrame) -> list[pl.Series]: ...
 
+    def tally(self, chunk: pl.DataFrame) -> dict[str, int]:
+        """What to count in a chunk of the result."""
+
+    def describe(self, counts: Counter[str]) -> str:
+        """The summary of those counts, and of the number of `sites`."""
+
+
+class Labelling:
+    """The part of a `Job` that is the same for all that give species to sites."""
+
+    needs, surveys_are, labels_sites = "geolabel.nearby.kernels", "surveys", True
+
+    def tally(self, chunk: pl.DataFrame) -> dict[str, int]:
+        lengths = chunk["species"].list.len()
+        return {"species": int(lengths.sum()), "empty": int((lengths == 0).sum())}
+
+    def describe(self, counts: Counter[str]) -> str:
+        return f"{counts['species'] / counts['sites']:.1f} species each, {counts['empty']:,} with none"
+
 
 def annotate(job: Job, sites: pl.DataFrame, threads: int | None) -> Iterator[pl.DataFrame]:
     """Chunks of the sites with the columns that `job` adds."""
-    if job.command != "partition":
+    if job.labels_sites:
         sites = sites.drop("species", "share", "weight", strict=False)
 
     def one(part: slice) -> pl.DataFrame:
@@ -56,12 +79,11 @@ def run(
 ) -> Surveys:
     """Read both inputs, do `job`, and deliver the result."""
     check_output(output, sites, surveys)
-    partition = job.command == "partition"
     with ExitStack() as stack:
         reader = stack.enter_context(Reader(options))
 
         def read_surveys() -> Surveys:
-            known = reader.read(surveys, need_species=not partition)
+            known = reader.read(surveys, need_species=job.labels_sites)
             import_module(job.needs)
             job.prepare(known.table)
             return known
@@ -74,30 +96,19 @@ def run(
 
             known = read_surveys()
             places = stack.enter_context(Shards(sites, "sites", reader, scheduler, threads))
-            chunks, glimpse = (
-                places.transform(job.command.capitalize(), partial(annotate, job, threads=1)),
-                places.sample,
-            )
+            chunks = places.transform(job.command.capitalize(), partial(annotate, job, threads=1))
+            glimpse = places.sample
         reader.check_columns()
-        digests = {"sites": places.digest, "pa" if partition else "surveys": known.digest}
+        digests = {"sites": places.digest, job.surveys_are: known.digest}
         origin = provenance(job.command, job.parameters | given(options), **digests)
         summary = [*places.summary, *known.summary, *swap_warning(glimpse, known.table)]
         counts: Counter[str] = Counter()
-        result = deliver(_counting(chunks, counts, partition), origin, summary, output)
-    if partition:
-        last = f"{counts['near']:,} near and {counts['sites'] - counts['near']:,} far"
-    else:
-        last = f"{counts['species'] / counts['sites']:.1f} species each, {counts['empty']:,} with none"
-    result.summary.append(f"{counts['sites']:,} sites: {last}")
+        result = deliver(_counting(job, chunks, counts), origin, summary, output)
+    result.summary.append(f"{counts['sites']:,} sites: {job.describe(counts)}")
     return result
 
 
-def _counting(chunks: Iterator[pl.DataFrame], counts: Counter[str], partition: bool) -> Iterator[pl.DataFrame]:
+def _counting(job: Job, chunks: Iterator[pl.DataFrame], counts: Counter[str]) -> Iterator[pl.DataFrame]:
     for chunk in chunks:
-        counts["sites"] += chunk.height
-        if partition:
-            counts["near"] += int((chunk["partition"] == "near").sum())
-        else:
-            lengths = chunk["species"].list.len()
-            counts.update(species=int(lengths.sum()), empty=int((lengths == 0).sum()))
+        counts.update(job.tally(chunk), sites=chunk.height)
         yield chunk

@@ -67,12 +67,12 @@ class Ballot:
         voters = rows >= 0
         weights = distance_weights(self.nearest.distances_km(points, rows)) if self.weighted else voters
         # A share that only rounding lifts above the limit is not above it.
-        floor = min_share + 1e-12 * (min_share > 0)
+        floor = min_share + 1e-12 if min_share > 0 else 0.0
         return weighted_means(voters.sum(axis=1), rows[voters], weights[voters].astype(float), self.labels, floor)
 
 
-class _Vote(Ballot):
-    command, needs = "vote", "geolabel.nearby.kernels"
+class _Vote(Ballot, runner.Labelling):
+    command = "vote"
 
     def prepare(self, surveys: pl.DataFrame) -> None:
         self.parameters = {"k": self.k, "min_share": float(self.min_share), "weighted": self.weighted}

@@ -10,28 +10,42 @@ from geolabel import earth
 from geolabel.support import html
 
 _CELLS = 150
+_MARGIN = 1.08
+
+
+def _across_the_antimeridian(sets: tuple[np.ndarray, ...]) -> bool:
+    """Whether the points fit in half the world only when longitudes run from 0 to 360."""
+
+    def width(longitudes: list[np.ndarray]) -> float:
+        return max(map(np.max, longitudes)) - min(map(np.min, longitudes))
+
+    return width([part[:, 0] for part in sets]) > 180 and width([part[:, 0] % 360 for part in sets]) < 180
+
+
+def _degrees(positive: str, negative: str) -> FuncFormatter:
+    def label(at: float, _: int) -> str:
+        at = earth.wrap(at)
+        return f"{abs(at):g}°{negative if at < 0 else positive}"
+
+    return FuncFormatter(label)
 
 
 class Frame:
     """The extent that holds all of `sets`, arrays of longitude and latitude, even across the antimeridian."""
 
     def __init__(self, *sets: np.ndarray) -> None:
-        bounds = [(part[:, 0].min(), part[:, 0].max()) for part in sets]
-        self.turned = False
-        if np.ptp(bounds) > 180:
-            self.turned = bool(np.ptp([((lon := part[:, 0] % 360).min(), lon.max()) for part in sets]) < 180)
-        lon, lat = zip(*((self.x(part), part[:, 1]) for part in sets), strict=True)
-        low, high = (
-            np.array([pick(map(pick_all, axis)) for axis in (lon, lat)])
-            for pick, pick_all in ((min, np.min), (max, np.max))
-        )
-        self.squeeze = max(np.cos(np.radians((low[1] + high[1]) / 2)), 0.1)
+        self.turned = _across_the_antimeridian(sets)
+        low = np.min([(self.x(part).min(), part[:, 1].min()) for part in sets], axis=0)
+        high = np.max([(self.x(part).max(), part[:, 1].max()) for part in sets], axis=0)
+        middle = (low + high) / 2
+        self.squeeze = max(np.cos(np.radians(middle[1])), 0.1)  # a degree of longitude, in degrees of latitude
         ground = np.maximum((high - low) * [self.squeeze, 1], 0.01)
-        ground = np.maximum(ground, ground.max() / 2) * 1.08
+        ground = np.maximum(ground, ground.max() / 2)  # neither side is under half the other
+        ground *= _MARGIN
         self.cells = np.ceil(ground / ground.max() * _CELLS).astype(int)
-        self.cell_km = ground.max() / _CELLS * 111.2
+        self.cell_km = ground.max() / _CELLS * earth.KM_PER_DEGREE
         self.span = ground / [self.squeeze, 1]
-        self.low = (low + high - self.span) / 2
+        self.low = middle - self.span / 2
 
     def x(self, points: np.ndarray) -> np.ndarray:
         """Longitudes as drawn."""
@@ -46,11 +60,8 @@ class Frame:
     def draw(self, axes: Any, cells: np.ndarray, **style: Any) -> Any:
         """Show an image over the frame."""
         (west, south), (east, north) = self.low, self.low + self.span
-        for axis, ends in ((axes.xaxis, "EW"), (axes.yaxis, "NS")):
-            axis.set_major_locator(MaxNLocator(5))
-            axis.set_major_formatter(
-                FuncFormatter(lambda at, _, ends=ends: f"{abs(earth.wrap(at)):g}°{ends[int(earth.wrap(at) < 0)]}")
-            )
+        axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=_degrees("E", "W"))
+        axes.yaxis.set(major_locator=MaxNLocator(5), major_formatter=_degrees("N", "S"))
         axes.set_facecolor("#f5f5f2")
         extent = (west, east, south, north)
         return axes.imshow(
