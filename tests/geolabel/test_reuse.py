@@ -113,3 +113,8 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(world, tmp_path):
     page = geolabel.report([tmp_path / "<b>$x^$.csv"], pa=world.pa, output=tmp_path / "report.html").read_text()
     assert "<b>" not in page and "&lt;b&gt;$x^$.csv" in page
     assert page.count("src=") == page.count('src="data:image/png') == 6
+
+
+def test_the_report_takes_a_table_with_a_train_and_test_partition(world, tmp_path):
+    table = world.test.table.drop("species").with_columns(partition=pl.lit("train"))
+    assert "Near and far" not in geolabel.report(table, output=tmp_path / "report.html").read_text()

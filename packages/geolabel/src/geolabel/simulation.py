@@ -9,7 +9,7 @@ import polars as pl
 from geolabel.earth import WGS84, parse_crs
 from geolabel.labels import Labels, list_column
 from geolabel.support.errors import InputError, require_range
-from geolabel.support.files import whole
+from geolabel.support.files import check_writable, whole
 from geolabel.support.options import FilePath
 from geolabel.support.parallel import imap, slices
 from geolabel.surveys import Surveys, provenance
@@ -102,6 +102,8 @@ def simulate(
     require_range("seed", seed, 0)
     if output is not None and Path(output).exists() and (Path(output).is_file() or any(Path(output).iterdir())):
         raise InputError(f"{output}: it already exists; choose a new folder")
+    if output is not None:
+        check_writable(output)
     rng = np.random.default_rng(seed)
     world, origin = World(species, rng), provenance("simulate", sizes | {"seed": seed})
     showiness = rng.lognormal(0, 1, species)

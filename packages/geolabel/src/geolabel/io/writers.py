@@ -35,6 +35,8 @@ def write(
             _write_parquet(chunks, scratch, provenance)
             return
         table = pl.concat(chunks)
+        if suffix != ".csv" and not {"lon", "lat"} <= set(table.columns):
+            raise InputError(f"{path}: the table has no longitude and latitude; write .csv or .parquet")
         texts = [name for name, dtype in table.schema.items() if dtype in (pl.String, pl.List(pl.String))]
         table = table.with_columns(lists.join(column) for column in table if column.dtype == pl.List)
         if suffix == ".csv":
@@ -63,6 +65,13 @@ def _write_vector(frame: "geopandas.GeoDataFrame", path: Path) -> None:
     options = {"VERSION": "1.2"} if path.suffix.lower() == ".gpkg" else {"SIGNIFICANT_FIGURES": "17"}
     try:
         pyogrio.write_dataframe(frame, path, **options)
+        # A GeoPackage is finished on closing, and GDAL takes back in silence what it then fails to write.
+        if path.suffix.lower() == ".gpkg" and len(frame):
+            written = pyogrio.read_info(path)
+            if written["features"] != len(frame) or not written["capabilities"]["fast_spatial_filter"]:
+                raise pyogrio.errors.DataSourceError("it was left unfinished")
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise OSError(f"cannot write {path.name}; check that the disk has space: {error}") from error
     finally:
         pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": None})
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from geolabel import earth
-from geolabel.io.tables import VECTOR_SUFFIXES, read_vector
+from geolabel.io.tables import is_vector, read_vector
 from geolabel.reading import convert
 from geolabel.support.errors import InputError, name_of, naming
 from geolabel.support.options import ReadOptions, Source
@@ -175,19 +175,10 @@ def polygons(source: Source, options: ReadOptions) -> Area | None:
 
 
 def _read_shapes(path: Path, options: ReadOptions) -> Any:
-    suffix = path.suffix.lower()
-    if suffix in VECTOR_SUFFIXES:
+    if path.is_file() and is_vector(path):
         return read_vector(path, options.get("layer"))
-    if suffix == ".zip":
+    if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
             if any(name.lower().endswith(".shp") and "/" not in name for name in archive.namelist()):
                 return read_vector(path, options.get("layer"))
-    if suffix in (".parquet", ".pq", ".geoparquet") and path.is_file():
-        import pyarrow.parquet as pq
-
-        with naming("Parquet", ValueError):
-            if b"geo" in (pq.read_metadata(path).metadata or {}):
-                import geopandas
-
-                return geopandas.read_parquet(path)
     return None

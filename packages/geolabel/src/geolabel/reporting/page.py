@@ -44,13 +44,10 @@ def report(
     >>> geolabel.report([world.po], pa=world.pa, output=tempfile.mkdtemp() + "/report.html").name
     'report.html'
     """
-    check_output(output, suffixes=(".html", ".htm"))
+    check_output(output, files, pa, suffixes=(".html", ".htm"))
     sources = list(files) if isinstance(files, list | tuple) else [files]
     if pa is not None:
-        sources = [
-            pa,
-            *(part for part in sources if part is not pa and not (_is_path(part) and _is_path(pa) and part == pa)),
-        ]
+        sources = [pa, *(part for part in sources if not _same(part, pa))]
     with Reader(options) as reader:
         sets = dict(zip(_names(sources), (reader.read(part, need_species=False) for part in sources), strict=True))
     labels = {name: Labels.of(part.table) for name, part in sets.items() if "species" in part.table.columns}
@@ -84,6 +81,17 @@ def report(
 
 def _is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike)
+
+
+def _same(a: Source, b: Source) -> bool:
+    return a is b or (_is_path(a) and _is_path(b) and Path(a) == Path(b))
+
+
+def _is_partitioned(table: pl.DataFrame) -> bool:
+    """Whether `partition` made it. A user's own column of that name may say train and test."""
+    if not {"partition", "distance_km"} <= set(table.columns):
+        return False
+    return table["partition"].cast(pl.String).is_in(["near", "far"]).all()
 
 
 def _names(sources: list[Source]) -> list[str]:
@@ -152,8 +160,9 @@ def _distances(sets: dict[str, Surveys], pa: Surveys | None, radius_km: float, c
             sites = Surveys(part.table.select("survey_id", "lon", "lat").gather_every(step))
             label = name if step == 1 else f"{name}, 1 in {step}"
             tables[label], colours[label] = partition(sites, pa=pa, radius_km=radius_km).table, colours[name]
-        elif pa is None and "partition" in part.table.columns:
-            tables[name], radius_km = (part.table, part.provenance.get("parameters", {}).get("radius_km", radius_km))
+        elif pa is None and _is_partitioned(part.table):
+            tables[name] = part.table
+            radius_km = part.provenance.get("parameters", {}).get("radius_km", radius_km)
     if not tables:
         return ""
     km = {name: table["distance_km"].drop_nulls().to_numpy() for name, table in tables.items()}
