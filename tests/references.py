@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 from pyproj import Geod, Transformer
+from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
 GEOD = Geod(ellps="WGS84")
@@ -124,3 +125,16 @@ def boyce(presences, everywhere):
         if expected and ratios[-1:] != [predicted / expected]:
             ratios.append(predicted / expected)
     return spearmanr([float(ratio) for ratio in ratios], range(len(ratios)))[0] if len(ratios) > 1 else None
+
+
+def dissimilarity(training, sites, weights, folds):
+    """The index at the sites, and its threshold. The last predictor is a class code."""
+    classes = np.unique(training[:, -1])
+    training, sites = (np.column_stack([part[:, :-1], part[:, -1:] == classes]) for part in (training, sites))
+    weights = np.append(weights[:-1], [weights[-1]] * len(classes)).clip(0)
+    training, sites = ((part - training.mean(0)) / training.std(0, ddof=1) * weights for part in (training, sites))
+    between = cdist(training, training)
+    mean = between.sum() / (len(between) * (len(between) - 1))
+    own = np.where(between == 0 if folds is None else folds[:, None] == folds, np.inf, between).min(axis=1) / mean
+    low, high = np.percentile(own, [25, 75])
+    return cdist(sites, training).min(axis=1) / mean, min(high + 1.5 * (high - low), own.max())

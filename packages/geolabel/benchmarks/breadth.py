@@ -32,6 +32,13 @@ def write_inputs(folder, records):
         folder / "r.tif", "w", width=side, height=side, count=3, dtype="int16", tiled=True, compress="lzw", **place
     ) as raster:
         raster.write(np.random.default_rng(0).integers(0, 50, (3, side, side), np.int16))
+    for file, part in {"pa": world.pa, "po": world.po}.items():
+        world.features.join(part.table, "survey_id", how="semi").write_csv(folder / f"{file}-features.csv")
+    chances = world.world.probability(*world.test.coordinates.T).astype(np.float32)
+    names = pl.DataFrame({"species": range(150)}).select(name).to_series().to_list()
+    world.test.table[["survey_id"]].hstack(pl.DataFrame(chances, names, orient="row")).write_parquet(
+        folder / "probabilities.parquet"
+    )
 
 
 def calls(folder, records):
@@ -45,6 +52,10 @@ def calls(folder, records):
         "neighbors": ([test], {"surveys": pa, "output": out}),
         "folds": ([po], {"output": out}),
         "score": ([test], {"truth": test, "pa": pa}),
+        "folds --like": ([pa], {"like": test, "output": out}),
+        "score --per-species": ([folder / "probabilities.parquet"], {"truth": test, "per_species": out}),
+        "applicability": ([folder / "po-features.csv"], {"training": folder / "pa-features.csv", "output": out}),
+        "background": ([folder / "r.tif"], {"n": records // 20, "output": out}),
         "sample": ([po, folder / "r.tif"], {"output": out}),
         "grid": ([], {"bbox": "2,44,8,48", "cell_km": 450 / records**0.5, "output": out}),
         "report": ([po], {"pa": pa, "output": folder / "out.html"}),
@@ -64,12 +75,13 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             write_inputs(Path(scratch), records)
             for name, (arguments, options) in calls(Path(scratch), records).items():
-                if name in (sys.argv[1:] or [name]):
-                    function = getattr(geolabel, name)
+                subcommand = name.split()[0]
+                if subcommand in (sys.argv[1:] or [subcommand]):
+                    function = getattr(geolabel, subcommand)
                     if records < 10_000:  # so that imports and compilation are not counted
                         function(*arguments, **options)
                     flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]
-                    command = [sys.executable, "-m", "geolabel", name, *arguments, *flags]
+                    command = [sys.executable, "-m", "geolabel", subcommand, *arguments, *flags]
                     rows.setdefault(name, []).append(
                         seconds(subprocess.run, command, cwd=scratch, check=True, capture_output=True)
                     )

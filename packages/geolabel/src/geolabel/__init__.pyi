@@ -24,6 +24,8 @@ from .simulation import Simulation as Simulation
 from .simulation import simulate as simulate
 from .support.errors import InputError as InputError
 from .surveys import Surveys as Surveys
+from .validation.applicability import applicability as applicability
+from .validation.dissimilarity import Applicability as Applicability
 from .validation.estimators import BlockKFold as BlockKFold
 from .validation.estimators import VoteClassifier as VoteClassifier
 from .validation.estimators import f1_scorer as f1_scorer

@@ -111,7 +111,11 @@ def neighbors(
 def folds(
     surveys: Files,
     folds: Annotated[int, Option(help="How many folds.")] = 5,
-    block_km: Annotated[float, Option(help="The side of a block.")] = 10,
+    block_km: Annotated[float | None, Option(help="The side of a block. By default 10.")] = None,
+    like: Annotated[
+        str | None, Option(help="Sites or rasters. Hold out surveys as far from training as these lie.")
+    ] = None,
+    min_block_km: Annotated[float | None, Option(help="The smallest block for --like. By default 1.")] = None,
     buffer_km: Annotated[float, Option(help="Mark surveys this close to another fold.")] = 1,
     seed: Seed = 0,
     threads: Threads = None,
@@ -122,13 +126,28 @@ def folds(
 
 @command("votes.csv --truth held_out.csv --pa plots.csv", _scored)
 def score(
-    predictions: Annotated[Path, Argument(help="Species by survey id.")],
+    predictions: Annotated[Path, Argument(help="Species by survey id, or a column of probabilities for each.")],
     truth: Surveys,
     pa: Annotated[Path | None, Option(help="Training surveys, to score near and far sites apart.")] = None,
     radius_km: Radius = 10,
+    per_species: Annotated[Path | None, Option(help="Write each species' AUC, TSS and Boyce index here.")] = None,
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Score predictions by F1 per survey, averaged."""
+    """Score lists by F1 per survey, and probabilities by AUC, TSS and the Boyce index."""
+
+
+@command("grid-features.parquet --training features.parquet --folds folds.parquet -o applicable.gpkg")
+def applicability(
+    sites: Annotated[Path, Argument(help="Predictors at the places to predict.")],
+    training: Annotated[Path, Option(help="Predictors at the surveys that the model learnt from.")],
+    predictor: Annotated[list[str] | None, Option(help="Compare this column; may be repeated. By default all.")] = None,
+    categorical: Annotated[list[str] | None, Option(help="A column of class codes; may be repeated.")] = None,
+    weights: Annotated[Path | None, Option(help="A CSV file of predictor and importance.")] = None,
+    folds: Annotated[Path | None, Option(help="The folds that validated the model.")] = None,
+    threads: Threads = None,
+    output: Output = Path("applicability.parquet"),
+) -> None:
+    """Mark the sites whose predictors are like those that a model learnt from."""
 
 
 @command("plots.csv climate.tif soil.tif -o features.parquet")

@@ -1,4 +1,4 @@
-"""Per-survey F1."""
+"""Scoring predictions: by F1 per survey, and by each species."""
 
 import logging
 from typing import Unpack
@@ -7,11 +7,14 @@ import numpy as np
 import polars as pl
 
 from geolabel.comparing import overlap_warning
-from geolabel.labels import comparable, positions
+from geolabel.io.writers import write_table
+from geolabel.labels import comparable
 from geolabel.nearby.partition import is_near, partition
 from geolabel.reading import Reader
-from geolabel.support.errors import InputError, listing, name_of
-from geolabel.support.options import ReadOptions, Source
+from geolabel.support.errors import InputError, name_of, naming
+from geolabel.support.files import check_output
+from geolabel.support.options import FilePath, ReadOptions, Source
+from geolabel.validation import probabilities
 
 log = logging.getLogger(__name__)
 Scores = dict[str, float | None]
@@ -23,37 +26,61 @@ def score(
     truth: Source,
     pa: Source | None = None,
     radius_km: float = 10,
+    per_species: FilePath | None = None,
     **options: Unpack[ReadOptions],
 ) -> Scores:
     """F1 per survey, averaged, as `f1`. Empty against empty scores 1; a missing prediction is an error.
 
+    Probabilities get `auc`, `tss` and `boyce` instead: the means of `species_scores` over the true species.
+
     Args:
-        predictions: Species by survey id. They need no coordinates.
+        predictions: Species by survey id, or a column of probabilities for each species. They need no coordinates.
         truth: The surveys to score against.
         pa: Training surveys. With them come `f1_near` and `f1_far`, which are None where there is no such site.
         radius_km: What counts as near.
+        per_species: A `.csv` or `.parquet` file for each species' scores. Lists then get both kinds of score.
 
     >>> import geolabel, polars as pl
     >>> truth = pl.DataFrame({"survey_id": [1, 2], "lon": 8.0, "lat": 47.0, "species": [[3, 5, 7], []]})
     >>> geolabel.score(pl.DataFrame({"surveyId": [1, 2], "predictions": ["5", ""]}), truth=truth)
     {'f1': 0.75}
     """
+    check_output(per_species, predictions, truth, pa, suffixes=(".csv", ".parquet"))
     with Reader(options) as reader:
-        predicted, actual = reader.read(predictions, "predictions"), reader.read(truth)
+        actual = reader.read(truth)
+        columns = probabilities.read_probabilities(predictions, actual.table, reader)
+        if columns is not None:
+            if pa is not None:
+                raise InputError("--pa splits the F1 of species lists, but these are probabilities: leave it out")
+            _log(actual.summary)
+            return _by_species(columns, actual.table, per_species)
+        predicted = reader.read(predictions, "predictions")
         known = None if pa is None else reader.read(pa, need_species=False)
-    for line in [*predicted.summary, *actual.summary, *overlap_warning(predicted.table, actual.table)]:
+    _log([*predicted.summary, *actual.summary, *overlap_warning(predicted.table, actual.table)])
+    with naming(name_of(predictions)):
+        lists = predicted.table[probabilities.rows_for(actual.table["survey_id"], predicted.table["survey_id"])]
+    each = f1_per_survey(lists["species"], actual.table["species"])
+    scores: Scores = {"f1": float(each.mean())}
+    if known is not None:
+        sides = partition(actual, pa=known, radius_km=radius_km)
+        _log([*known.summary, *(line for line in sides.summary if line.startswith("Warning"))])
+        scores = mean_by_side(each, is_near(sides.table))
+    if per_species is not None:
+        scores |= _by_species(probabilities.from_lists(lists, actual.table), actual.table, per_species)
+    return scores
+
+
+def _log(lines: list[str]) -> None:
+    for line in lines:
         log.info(line)
-    rows = positions(ids := actual.table["survey_id"], predicted.table["survey_id"])
-    if rows.has_nulls():
-        lacking = ids.filter(rows.is_null()).to_list()
-        raise InputError(f"{name_of(predictions)}: no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}")
-    scores = f1_per_survey(predicted.table["species"].gather(rows), actual.table["species"])
-    if known is None:
-        return {"f1": float(scores.mean())}
-    sides = partition(actual, pa=known, radius_km=radius_km)
-    for line in [*known.summary, *(line for line in sides.summary if line.startswith("Warning"))]:
-        log.info(line)
-    return mean_by_side(scores, is_near(sides.table))
+
+
+def _by_species(columns: dict[int, np.ndarray], truth: pl.DataFrame, output: FilePath | None) -> Scores:
+    table = probabilities.score_species(columns, truth)
+    log.info(f"{table['auc'].count():,} species have both presences and absences to be scored on")
+    if output is not None:
+        write_table(table, output)
+    return table.select("auc", "tss", "boyce").mean().row(0, named=True)
 
 
 def mean_by_side(scores: np.ndarray, near: np.ndarray) -> Scores:

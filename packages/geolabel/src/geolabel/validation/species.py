@@ -36,9 +36,7 @@ def species_scores(probabilities: Any, present: Any, *, threads: int | None = No
     probabilities = np.asarray(probabilities)
     present = sparse.csc_array(present) if sparse.issparse(present) else np.asarray(present)
     if probabilities.ndim != 2 or probabilities.shape != present.shape:
-        raise InputError(
-            f"probabilities and presences must both be (surveys, species), not {probabilities.shape} and {present.shape}"
-        )
+        raise InputError(f"expected two (surveys, species) matrices, not {probabilities.shape} and {present.shape}")
 
     def score(part: slice) -> list[tuple[Any, ...]]:
         values = _columns(probabilities[:, part], np.result_type(probabilities.dtype, np.float32))
