@@ -57,6 +57,16 @@ def test_text_ids_years_a_grid_and_members(cluster, folder, tmp_path):
     assert (tmp_path / "spread.csv").read_text() == (tmp_path / "alone.csv").read_text()
 
 
+def test_bare_points_and_own_folds_under_a_path_with_brackets(cluster, tmp_path):
+    folder = tmp_path / "oak [2020]"
+    folder.mkdir()
+    for fold in 1, 2:
+        pl.DataFrame({"lon": [8.0 + fold], "lat": 47.0, "fold": fold}).write_parquet(folder / f"{fold}.parquet")
+    assert_same(geolabel.aggregate, cluster, folder)
+    assert_same(geolabel.partition, cluster, folder, pa=pl.DataFrame({"lon": [8.0], "lat": 47.0}))
+    assert geolabel.aggregate(folder).table["species"].to_list() == [["oak [2020]"]] * 2
+
+
 def test_partition_and_vote(cluster, folder):
     pa = references.scatter(np.random.default_rng(1), 50, (8, 47), 20000)
     assert_same(geolabel.partition, cluster, folder, pa=pa)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from geolabel.support.errors import InputError
 from geolabel.support.options import ReadOptions
@@ -63,21 +64,24 @@ _METADATA = re.compile(
     r"|weights?|share|partition|split|train|test|row|nmerged|nearestid|bufferof|dissimilarity|applicable"
 )
 _SITE_WORDS = """
-    above agriculture air altitude annual area aridity aspect available average basal bedrock biomass built bulk burned
-    burnt calcium canopy carbon class clay climate coast coastal coldest conductivity cover cropland curvature days
-    degree density depth dist distance disturbance disturbed driest elevation evapotranspiration evi fenced fertilised
-    fertilized fire flooded footprint forest frost geology grassland grazed grazing ground growing habitat height human
-    humidity index intensity irrigated is km lai land landcover lc leaf litter logged magnesium managed management max
-    maximum mean median min minimum moisture month mowing mown ndvi nitrate nitrogen of open organic phosphorus plot
-    population potassium precip precipitation protected quarter radiation radius rainfall range river road roads
-    roughness salinity sand seasonality silt site slope snow sodium soil solar stand status stream summer surface temp
-    temperature to topographic total tpi tree twi type types urban use vegetation warmest water wetland wetness wettest
-    wind winter
+    above acidic agriculture air altitude annual arable area aridity aspect available average basal bedrock biomass
+    built bulk burned burnt calcareous calcium canopy carbon class clay climate coast coastal coldest conductivity cover
+    crop cropland curvature days degree density depth dist distance disturbance disturbed driest dry east elevation
+    evapotranspiration evi facing fenced fertilised fertilized fire flag flat flooded footprint forest frost geology
+    granite grassland grazed grazing ground growing habitat has height human humidity in index inside intensity
+    irrigated irrigation is km lai lake land landcover lc leaf lights limestone litter logged logging magnesium managed
+    management max maximum meadow mean median min minimum moisture month mowing mown ndvi near nitrate nitrogen north of
+    open organic park pasture peat phosphorus plantation plot population potassium precip precipitation protected
+    quarter radiation radius railway railways rainfall range reserve riparian river road roads rocky roughness salinity
+    sand sandy seasonality shade shaded shrub silt site slope snow sodium soil solar south stand status stream summer
+    surface temp temperature to topographic total tpi tree twi type types urban use vegetation village warmest water
+    west wet wetland wetness wettest wind winter woodland
 """
 SITE_WORDS = frozenset(_SITE_WORDS.split())
 """Words that describe a place. None is a genus or an epithet."""
 
 
+@lru_cache(maxsize=1 << 17)
 def key(name: str) -> str:
     """A column name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
@@ -88,6 +92,7 @@ def names_degrees(name: str) -> bool:
     return key(name).startswith(("l", "decimal")) or any(word in key(name) for word in ("lon", "lat", "wgs84"))
 
 
+@lru_cache(maxsize=1 << 17)
 def describes_site(name: str) -> bool:
     """Whether a column is named for something about the place or the visit, and so is no species.
 
@@ -114,10 +119,11 @@ def overrides(options: ReadOptions) -> Roles:
 
 def header_score(cells: Sequence[str], options: ReadOptions) -> int:
     """How many roles a row's cells would fill as a header."""
-    keys = {key(cell) for cell in set(cells)} - {""}
+    named = overrides(options).values()
+    keys = {key(cell) for cell in set(cells) if not cell[-1:].isdigit() or not cell[:1].isdigit() or cell in named}
     roles = {_HEADER_WORDS[name] for name in keys if name in _HEADER_WORDS}
     roles |= {role for role, pattern in _AXES.items() if any(map(pattern.fullmatch, keys))}
-    return len(roles) + sum(key(name) in keys for name in overrides(options).values())
+    return len(roles) + sum(key(name) in keys for name in named)
 
 
 def named_roles(names: Sequence[str], options: ReadOptions) -> Roles:

@@ -94,9 +94,7 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> tuple[in
     best = scores.index(max(scores))
     # With plots in columns, rows such as "latitude, 47.1, 47.2" have a role each, and the header is above them.
     if scores[best] == 1 and set(named_roles(rows[best][:1], options)) - {"id", "species"}:
-        width = filled[best]
-        while best > 0 and filled[best - 1] >= max(width - 1, 2):
-            best -= 1
+        best = next((n for n in range(best) if filled[n] >= max(filled[best] - 1, 2)), best)
     elif scores[best] == 0:
         best = next((n for n, count in enumerate(filled) if count >= max(filled) - 1 and count > 0), 0)
     return max(scores), best
@@ -160,6 +158,7 @@ def _read(path: Path, dialect: Dialect, wanted: Sequence[str]) -> Iterator[pl.Da
         if cells.str.starts_with("'").any():
             frame = pl.DataFrame([lists.restore(column) for column in frame])
         yield frame
+        pa.default_memory_pool().release_unused()
 
 
 def _parse(path: Path, dialect: Dialect, wanted: Sequence[str]) -> tuple[dict[str, Any], bool]:

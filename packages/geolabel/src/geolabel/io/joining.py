@@ -16,6 +16,8 @@ from geolabel.support.options import ReadOptions
 
 def pair_up(tables: Sequence[RawTable], options: ReadOptions) -> dict[int, int]:
     """For each table that has species and no places, the position of the one table of plots that places them."""
+    if len(tables) < 2:
+        return {}
     placed = [columns.has_place(columns.named_roles(table.names, options)) for table in tables]
     if all(placed) or not any(placed):
         return {}

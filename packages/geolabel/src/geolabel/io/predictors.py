@@ -18,6 +18,7 @@ from geolabel.support.parallel import imap, report_progress
 
 log = logging.getLogger(__name__)
 _PLACE = ("lon", "lat")
+_SPECIES = "species; --species-columns names others, or none"
 
 
 def read_predictors(
@@ -51,8 +52,8 @@ def read_predictors(
             maybe_species = [name for name in wide.candidates(table, roles, options) if not is_categorical(name)]
 
         cells, parsed, amounts = _read(table, placing, names, maybe_species, is_categorical, threads)
-        left_out |= dict.fromkeys(leaks.wide_species(amounts, table, roles, options), "labels")
-        if only is None and "labels" in left_out.values():
+        left_out |= dict.fromkeys(leaks.wide_species(amounts, table, roles, options), _SPECIES)
+        if only is None and {"labels", _SPECIES} & set(left_out.values()):
             left_out |= dict.fromkeys(leaks.richness(names), "labels")
         predictors = [_checked(parsed[name], name, table) for name in names if name not in left_out]
         rows = _rows(cells, predictors, table, placing, options)
@@ -65,7 +66,7 @@ def read_predictors(
         pick_first = only is not None or options.get("repeat_visits") == "merge"
         index = _one_row_each(rows, pick_first=pick_first, is_long="species" in roles or "id" not in roles)
     _log_choices(table.source, index, left_out if only is None else {})
-    return index.sort("survey_id")
+    return index if index["survey_id"].is_sorted() else index.sort("survey_id")
 
 
 def _roles(table: RawTable, options: ReadOptions) -> Roles:
@@ -137,12 +138,21 @@ def _read(
     progress = partial(report_progress, f"Reading {table.source}", total=len(names))
     for group in table.read(list(dict.fromkeys([*placing.values(), *names, *maybe_species]))):
         cells += [column for column in group if column.name in is_placing]
-        amounts |= wide.measure(group, [name for name in group.columns if name in may_be_species])
         predictors = [column for column in group if column.name in is_predictor]
         for column, result in zip(predictors, imap(parse, predictors, threads, None), strict=True):
             parsed[column.name] = result
             progress(len(parsed))
+        unsure = [_as_parsed(column, parsed) for column in group if column.name in may_be_species]
+        amounts |= wide.measure(pl.DataFrame(unsure), [column.name for column in unsure])
     return pl.DataFrame(cells), parsed, amounts
+
+
+def _as_parsed(cells: pl.Series, parsed: dict[str, Parsed]) -> pl.Series:
+    """A column's numbers if each cell gave one, which spares parsing it again."""
+    found = parsed.get(cells.name)
+    if isinstance(found, tuple) and found[0].dtype == pl.Float32 and found[0].null_count() == cells.null_count():
+        return found[0]
+    return cells
 
 
 def _checked(parsed: Parsed, name: str, table: RawTable) -> pl.Series:

@@ -7,7 +7,7 @@ import polars as pl
 from geolabel.support.errors import InputError
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
-CELLS_AT_ONCE = 1 << 21
+CELLS_AT_ONCE = 1 << 19
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(?:[%s]\d{3})+(?:[%s]\d*)?$"
 _SEXAGESIMAL = (
     r"^(?P<before>[NSEW])?\s*(?P<minus>-)?(?P<d>\d+(?:\.\d+)?)\s*[°º]?\s*(?:(?P<m>\d+(?:\.\d+)?)\s*['′’]\s*)?"

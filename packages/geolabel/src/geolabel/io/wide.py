@@ -31,7 +31,7 @@ class Amounts:
         present: Which rows are above zero, packed eight to a byte.
         zeros: The share of rows that are zero or blank.
         unread: The first cell that is no amount, if any.
-        mostly_read: False for a column of text, or of numbers that can be negative.
+        textual: Whether no cell is an amount.
     """
 
     present: np.ndarray
@@ -39,7 +39,8 @@ class Amounts:
     binary: bool
     highest: float
     unread: object = None
-    mostly_read: bool = True
+    textual: bool = False
+    negative: bool = False
 
 
 def candidates(table: RawTable, roles: Roles, options: ReadOptions) -> list[str]:
@@ -61,7 +62,7 @@ def species_columns(
     if _chosen(table, options):
         return amounts
     usable = {name: found for name, found in amounts.items() if found.unread is None or _has_a_typo(name, found)}
-    taken = _named_like_species(usable) or _holding_species(usable)
+    taken = _named_like_species(usable) or _holding_species(usable, _is_mostly_measurements(amounts))
     presence = roles.get("presence")
     if presence in amounts and (options.get("presence_column") or _is_the_one_species(presence, usable, taken)):
         taken = [presence]
@@ -110,7 +111,9 @@ def _measure_group(group: list[pl.Series]) -> Iterator[tuple[str, Amounts]]:
             numbers = _numbers(values.stacked(pl.DataFrame(alike))).reshape(len(alike), len(alike[0]))
             yield from ((column.name, _describe(column, own)) for column, own in zip(alike, numbers, strict=True))
         else:
-            yield from ((column.name, Amounts(np.zeros(0, np.uint8), 0, False, 0, dtype, False)) for column in alike)
+            yield from (
+                (column.name, Amounts(np.zeros(0, np.uint8), 0, False, 0, dtype, textual=True)) for column in alike
+            )
 
 
 def _numbers(cells: pl.Series) -> np.ndarray:
@@ -136,12 +139,12 @@ def _describe(cells: pl.Series, numbers: np.ndarray) -> Amounts:
     if count + zeros == len(numbers):
         return Amounts(present, share, bool(np.count_nonzero(numbers == 1) == count), highest)
     unread = np.flatnonzero(~(numbers >= 0))
-    mostly_read = len(unread) < cells.count() and not (numbers < 0).any()
-    return Amounts(present, share, False, highest, cells[int(unread[0])], mostly_read)
+    textual, negative = len(unread) == cells.count(), bool((numbers < 0).any())
+    return Amounts(present, share, False, highest, cells[int(unread[0])], textual and not negative, negative)
 
 
 def _has_a_typo(name: str, found: Amounts) -> bool:
-    return found.mostly_read and (_is_two_words(name) or found.zeros > 0.5)
+    return not found.textual and not found.negative and (_is_two_words(name) or found.zeros > 0.5)
 
 
 def _is_two_words(name: str) -> bool:
@@ -168,13 +171,21 @@ def _is_other_taxon(name: str, found: Amounts) -> bool:
     return bool(unidentified or genus or _is_two_words(name) or (len(words) > 1 and found.zeros > 0.5))
 
 
-def _holding_species(amounts: dict[str, Amounts]) -> list[str]:
+def _is_mostly_measurements(amounts: dict[str, Amounts]) -> bool:
+    """Whether columns that no species would fill, such as rainfall, outnumber those that are mostly absent."""
+    measured = [found.negative or (found.highest > 100 and found.zeros < 0.2) for found in amounts.values()]
+    return sum(measured) > sum(found.binary or found.zeros >= 0.5 for found in amounts.values())
+
+
+def _holding_species(amounts: dict[str, Amounts], among_measurements: bool) -> list[str]:
     """The columns whose values are like those of species, and those named in the same way as they are."""
     phrases = {name for name in amounts if _is_two_words(name)}
     binary = {name for name, found in amounts.items() if found.binary}
     if 2 * len(phrases) > len(amounts):
         return [name for name in amounts if name in phrases or name in binary]
-    sure = phrases | binary | {name for name, found in amounts.items() if found.zeros > 0}
+    sure = phrases | binary
+    if not among_measurements:  # there, a zero may as well be a day without frost
+        sure |= {name for name, found in amounts.items() if found.zeros > 0}
     often_absent = any(found.binary or found.zeros >= 0.2 for found in amounts.values())
     if 2 * len(sure) < len(amounts) or not often_absent:  # mostly measurements
         return [name for name in amounts if NUMBERED_SPECIES.fullmatch(name)]
