@@ -66,7 +66,8 @@ def test_like_keeps_to_the_smallest_block_for_sites_among_the_surveys():
 
 def test_like_warns_of_sites_farther_than_any_fold_can_be(raster):
     result = geolabel.folds(scattered(200, 0.5), like=raster("far.tif", [[1]], west=20))
-    assert "will flatter" in result.summary[-1] and result.table["fold"].value_counts()["count"].max() <= 100
+    assert "will flatter" in result.summary[-1]
+    assert result.table["fold"].value_counts()["count"].is_between(10, 100).all()
 
 
 @pytest.mark.parametrize("X", [np.ones((40, 3)), pl.DataFrame({"temperature": range(40), "rainfall": range(40)})])

@@ -23,6 +23,15 @@ def wrap(degrees: Any) -> Any:
     return (degrees + 180) % 360 - 180
 
 
+def turned_into(lon: np.ndarray, west: float, east: float) -> np.ndarray:
+    """Longitudes, moved by a whole turn where they lie outside `west` to `east`."""
+    if west > -180:
+        lon = np.where(lon < west, lon + 360, lon)
+    if west < -180 or east >= west + 360:
+        lon = np.where(lon >= west + 360, lon - 360, lon)
+    return lon
+
+
 def metres_per_degree(lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ground length of a degree of longitude and of a degree of latitude, at `lat`."""
     cos = np.cos(np.radians(lat))

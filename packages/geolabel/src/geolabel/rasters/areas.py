@@ -93,7 +93,7 @@ class Area:
         x, y = earth.reproject(lon, lat, earth.WGS84, self.crs)
         west, south, east, north = self.shape.bounds
         if earth.parse_crs(self.crs).is_geographic:
-            x = turned_into(x, west, east)
+            x = earth.turned_into(x, west, east)
         inside = (x >= west) & (x <= east) & (y >= south) & (y <= north)
         if len(self.parts) > 1 or not self.shape.equals(self.shape.envelope):
             shapely.prepare(self.shape)
@@ -118,15 +118,6 @@ class Area:
             ground[~(np.hypot(x_again - x, y_again - y) < 100)] = 0
         kept = rng.random(len(x)) * ground.max(initial=0) < ground
         return lon[kept], lat[kept]
-
-
-def turned_into(lon: np.ndarray, west: float, east: float) -> np.ndarray:
-    """Longitudes, moved by a whole turn where they lie outside `west` to `east`."""
-    if west > -180:
-        lon = np.where(lon < west, lon + 360, lon)
-    if west < -180 or east >= west + 360:
-        lon = np.where(lon >= west + 360, lon - 360, lon)
-    return lon
 
 
 def is_box(source: Source) -> bool:

@@ -10,11 +10,12 @@ from affine import Affine
 from rasterio.windows import Window
 
 from geolabel import earth
-from geolabel.rasters.areas import Area, turned_into
 from geolabel.support.errors import InputError, require_range
 
 if TYPE_CHECKING:
     from pyproj import CRS
+
+    from geolabel.rasters.areas import Area
 
 TILE = 256
 MAX_SITE_CELLS = 200_000_000
@@ -39,7 +40,7 @@ class Grid:
     crs: "CRS"
     transform: Affine
     shape: tuple[int, int]
-    area: Area | None = None
+    area: "Area | None" = None
 
     @classmethod
     def of_sites(cls, lon: np.ndarray, lat: np.ndarray) -> "Grid":
@@ -48,7 +49,7 @@ class Grid:
         eastward = southward = None
         if len(lon):
             west, _ = earth.lon_span(lon, lon)
-            eastward = _axis(np.sort(turned_into(lon, west, 180))) or _axis(lon)
+            eastward = _axis(np.sort(earth.turned_into(lon, west, 180))) or _axis(lon)
             southward = _axis(-lat[::-1])
         if eastward is None or southward is None or eastward[2] * southward[2] > MAX_SITE_CELLS:
             raise InputError(
@@ -142,14 +143,14 @@ class Grid:
             # A place outside the grid stays on the side of it that is nearer.
             spare = max(360 - self.transform.a * self.shape[1], 0)
             west = self.transform.c - spare / 2
-            x = turned_into(x, west, west + 360)
+            x = earth.turned_into(x, west, west + 360)
         t = ~self.transform
         with np.errstate(invalid="ignore"):
             if t.b == t.d == 0:
                 return t.e * y + t.f, t.a * x + t.c
             return t.d * x + t.e * y + t.f, t.a * x + t.b * y + t.c
 
-    def cut(self, area: Area) -> "Grid":
+    def cut(self, area: "Area") -> "Grid":
         """The rows and columns that meet `area`."""
         grid = self
         if self.wraps:  # start at the area's west, so that the seam does not split it

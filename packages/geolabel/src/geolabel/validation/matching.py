@@ -36,7 +36,7 @@ class Distances:
         return np.concatenate(parts)
 
     def best_block_km(self, deal: Callable[[float], Dealt | None], smallest_km: float) -> float:
-        """The size whose held-out distances are nearest the sites', among those that leave no fold too large.
+        """The size whose held-out distances are nearest the sites', among those that give folds of like size.
 
         Sizes double until held-out surveys lie too far, and then those beside the best are tried.
         """
@@ -72,8 +72,9 @@ class Distances:
 
 
 def _balanced(fold: np.ndarray, buffered: np.ndarray) -> bool:
-    """Whether no fold holds over half the surveys or, of two folds, over three quarters."""
-    return np.bincount(fold).max() <= len(fold) * max(0.5, 1.5 / buffered.shape[1])
+    """Whether each fold has a quarter of an even share, and none has over half the surveys (of two folds, 75%)."""
+    shares, even = np.bincount(fold) / len(fold), 1 / buffered.shape[1]
+    return shares.min() >= even / 4 and shares.max() <= max(0.5, 1.5 * even)
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray) -> float:

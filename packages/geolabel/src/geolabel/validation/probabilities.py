@@ -39,9 +39,10 @@ def read_probabilities(source: Source, truth: pl.DataFrame, reader: Reader) -> d
     with open_table(source, reader.options) as table:
         reader.seen += table.names
         roles = named_roles(table.names, reader.options)
-        if "id" not in roles:
+        others = [name for name in table.names if name not in roles.values()]
+        if "id" not in roles or not others:
             return None
-        found = _columns_of(Labels.of(truth).vocabulary, [name for name in table.names if name not in roles.values()])
+        found = _columns_of(Labels.of(truth).vocabulary, others)
         if not found:
             return None
         frame = table.load([roles["id"], *found.values()]).drop_nulls(roles["id"])
