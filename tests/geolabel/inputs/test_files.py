@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import unicodedata
 from datetime import datetime
 
 import geolabel
@@ -13,7 +14,7 @@ import pytest
 import shapely
 from geolabel.io import tables
 from geolabel.support import limits
-from input_files import CLEAN, EXPECTED, species, zipped
+from input_files import CLEAN, EXPECTED, species, workbook, zipped
 
 SAME_AS_CLEAN = {
     "tabs.tsv": CLEAN.replace(",", "\t"),
@@ -172,3 +173,14 @@ def test_geoparquet_polygons_are_a_vector_layer(tmp_path, encoding):
     area = geopandas.GeoDataFrame(geometry=[shapely.box(8, 47, 9, 48)], crs=4326)
     area.to_parquet(tmp_path / "[a].parquet", geometry_encoding=encoding)
     assert tables.read_vector(tmp_path / "[a].parquet", None).total_bounds.tolist() == [8, 47, 9, 48]
+
+
+def test_rows_of_units_and_totals_are_no_data(read):
+    text = CLEAN.replace("\n", "\n-,(°E),deg,\n", 1).replace("8.5", "8.512345678912") + "Total,26.5,41,\n,,,\n"
+    expected = [(1, 8.512345678912, *EXPECTED[0][2:]), EXPECTED[1]]
+    assert read(text).table.rows() == read(workbook(plots=text), "a.xlsx").table.rows() == expected
+
+
+def test_accents_stored_apart_from_their_letters(read):
+    for text in CLEAN, SAME_AS_CLEAN["wide.csv"]:
+        assert read(unicodedata.normalize("NFD", text)).table.rows() == EXPECTED

@@ -53,6 +53,7 @@ VEGETATION_TABLES = {
     "classic": "species,1,2,3\n" + PLACES + COVER,
     "blank-corner": ",1,2,3\nYear,,,\n" + PLACES + COVER,
     "title": "Table 1: beech woods\n\nRelevé,1,2,3\nSlope,5,0,10\n" + PLACES + "Herb layer,,,\n" + COVER,
+    "layers": "species,Layer,1,2,3\nlon,,8,9,10\nlat,,47,47,47\nAbies alba,T,3,.,.\nPoa annua,H,+,1,.\n",
     "places-last": "species,1,2,3\n" + COVER + "Poa minor,.,.,.\n" * 60 + PLACES,
 }
 
@@ -61,3 +62,15 @@ VEGETATION_TABLES = {
 def test_plots_in_columns(read, layout):
     for result in read(VEGETATION_TABLES[layout]), read(workbook(table=VEGETATION_TABLES[layout]), "a.xlsx"):
         assert result.table.select("survey_id", "lon", "lat", "species").rows() == JOINED
+
+
+def test_a_sheet_of_traits_is_not_a_table_of_plots(read):
+    traits = "species,seed,leaf\nAbies alba,70,4\nPoa annua,0.2,30\nPoa minor,0.1,20\n"
+    for header in "oak,ash", "Abies alba,Poa annua":
+        book = workbook(plots=f"plot,lon,lat,{header}\n1,8,47,1,0\n2,9,47,0,1\n", traits=traits)
+        assert by_place(read(book, "a.xlsx")) == [[name] for name in header.split(",")]
+
+
+def test_a_plots_cover_and_dominant_tree_are_not_its_species(save):
+    plots = save("plot,lon,lat,cover,dominant\n1,8,47,90,Abies alba\n", "plots.csv")
+    assert by_place(geolabel.convert([plots, save("plot,species,cover\n1,oak,0\n1,ash,5\n")])) == [["ash"]]

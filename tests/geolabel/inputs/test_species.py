@@ -153,3 +153,8 @@ def test_real_presences_and_absences(data):
     matrix, vocabulary = result.to_sparse()
     assert matrix.shape == (500, 1) and vocabulary == ["occ"]
     assert matrix.sum() == pl.read_csv(data / "australia/species.csv")["occ"].sum()
+
+
+def test_places_and_communities_are_not_species(read):
+    result = read("lon,lat,Ort,Gesellschaft\n8,47,Monte Rosa,Caricetum firmae\n9,47,Santa Maria,Nardetum strictae\n")
+    assert "species" not in result.table.columns

@@ -148,7 +148,7 @@ def named_roles(names: Sequence[str], options: ReadOptions) -> Roles:
             roles[role] = name if name in names else by_key[key(name)]
         elif name == "none":
             roles.pop(role, None)
-    if key(roles.get("id", "")) != "samplingeventidentifier":
+    if key(roles.get("id", "")) != "samplingeventidentifier" or options.get("id_column") in names:
         roles.pop("group", None)
     return roles
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import polars as pl
 
-from geolabel.io import archives, delimited, joining, tables, values
+from geolabel.io import archives, delimited, dialects, joining, tables, values
 from geolabel.io.tables import RawTable
 from geolabel.support.errors import InputError
 
@@ -26,7 +26,7 @@ def open_archive(archive: zipfile.ZipFile, meta: PurePosixPath, scratch: Path) -
         if not locations:
             raise InputError("its meta.xml names no file for a table")
         paths = [archives.unpack(archive, meta.parent / location, scratch) for location in locations]
-        return _table(part, [delimited.as_utf8(path, scratch) for path in paths], key)
+        return _table(part, [dialects.as_utf8(path, scratch) for path in paths], key)
 
     core = description.find("{*}core")
     if core is None:
@@ -53,7 +53,7 @@ def _term(field: ElementTree.Element) -> str:
 
 def _index(field: ElementTree.Element) -> int:
     index = field.get("index", "")
-    if not index.isdecimal() or int(index) >= delimited.MAX_COLUMNS:
+    if not index.isdecimal() or int(index) >= dialects.MAX_COLUMNS:
         raise InputError(f"its meta.xml gives a column the index {index!r}")
     return int(index)
 
@@ -85,15 +85,15 @@ def _table(part: ElementTree.Element, files: list[Path], key: str | None) -> Raw
     return RawTable(list(index | defaults), read, list)
 
 
-def _dialect(part: ElementTree.Element, file: Path, described: int) -> delimited.Dialect:
+def _dialect(part: ElementTree.Element, file: Path, described: int) -> dialects.Dialect:
     """The file's dialect, with numbers for names. `meta.xml` need not describe the last columns."""
     separator = part.get("fieldsTerminatedBy", ",").replace("\\t", "\t")
     quote, skip = part.get("fieldsEnclosedBy", '"'), part.get("ignoreHeaderLines", "0")
     if len(separator) != 1 or len(quote) > 1 or not skip.isdecimal():
         raise InputError("its meta.xml gives a separator, quote or count of header lines that cannot be")
     with file.open(encoding="utf-8-sig") as text:
-        width = len(delimited.split_line(text.readline(delimited.MAX_LINE_BYTES), separator, quote))
-    return delimited.Dialect(separator, [str(number) for number in range(max(width, described))], int(skip), quote)
+        width = len(dialects.split_line(text.readline(dialects.MAX_LINE_BYTES), separator, quote))
+    return dialects.Dialect(separator, [str(number) for number in range(max(width, described))], int(skip), quote)
 
 
 def _sampled(events: RawTable, occurrences: RawTable) -> RawTable:

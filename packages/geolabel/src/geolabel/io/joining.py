@@ -1,11 +1,10 @@
 """A table of plots and a table of their species, joined by plot id."""
 
-import math
 from collections.abc import Sequence
 
 import polars as pl
 
-from geolabel.io import columns, values, wide
+from geolabel.io import columns, names, values, wide
 from geolabel.io.columns import Roles
 from geolabel.io.roles import find_roles
 from geolabel.io.tables import RawTable, first_rows
@@ -21,13 +20,24 @@ def pair_up(tables: Sequence[RawTable], options: ReadOptions) -> dict[int, int]:
     placed = [columns.has_place(columns.named_roles(table.names, options)) for table in tables]
     if all(placed) or not any(placed):
         return {}
-    roles = [find_roles(table, options) for table in tables]
-    with_ids = [n for n, table in enumerate(tables) if _id_column(table, roles[n]) is not None]
-    plots = [n for n in with_ids if placed[n] and "species" not in roles[n]]
+    named = [columns.named_roles(table.names, options) for table in tables]
+    with_ids = [n for n, table in enumerate(tables) if _id_column(table, named[n]) is not None]
+    plots = [n for n in with_ids if placed[n] and "species" not in named[n]]
     if len(plots) != 1:
         return {}
-    least = _species_count(tables[plots[0]], roles[plots[0]], options)
-    return {n: plots[0] for n in with_ids if not placed[n] and _species_count(tables[n], roles[n], options) > least}
+    own = _species_columns(tables[plots[0]], named[plots[0]], options)
+    if any(map(names.is_latin_binomial, own)):
+        return {}
+    pairs = {}
+    for n in with_ids:
+        if placed[n]:
+            continue
+        roles = find_roles(tables[n], options)
+        # Columns of the plots that pass for species give way only to more of those, for the same plots.
+        has_more = len(_species_columns(tables[n], roles, options)) > len(own)
+        if "species" in roles or (has_more and (not own or _share_ids(tables[plots[0]], tables[n], options))):
+            pairs[n] = plots[0]
+    return pairs
 
 
 def _id_column(table: RawTable, roles: Roles) -> str | None:
@@ -35,14 +45,19 @@ def _id_column(table: RawTable, roles: Roles) -> str | None:
     return roles.get("id", "" if table.names[:1] == [""] else None)
 
 
-def _species_count(table: RawTable, roles: Roles, options: ReadOptions) -> float:
-    """How many columns are species. A species column outweighs any number of those."""
-    if "species" in roles:
-        return math.inf
+def _species_columns(table: RawTable, roles: Roles, options: ReadOptions) -> list[str]:
     candidates = wide.candidates(table, roles, options)
     if not candidates:
-        return 0
-    return len(wide.species_columns(wide.measure(table.load(candidates), candidates), table, roles, options))
+        return []
+    return list(wide.species_columns(wide.measure(table.load(candidates), candidates), table, roles, options))
+
+
+def _share_ids(one: RawTable, other: RawTable, options: ReadOptions) -> bool:
+    ids = []
+    for table in one, other:
+        column = _id_column(table, columns.named_roles(table.names, options)) or ""
+        ids.append(values.keys(table.load([column]).to_series()).cast(pl.String))
+    return ids[0].is_in(ids[1].implode()).any()
 
 
 def join(plots: RawTable, species: RawTable, options: ReadOptions) -> RawTable:
@@ -55,12 +70,13 @@ def join(plots: RawTable, species: RawTable, options: ReadOptions) -> RawTable:
             plot_keys.append(plot_roles[role])
             species_keys.append(species_roles[role])
     plot_row, species_row, ids = _match(plots.load(plot_keys), species.load(species_keys))
-    from_plots = set(plots.names) - {plot_id, ""}
+    misleading = {plot_roles.get(role) for role in columns.TAXON_ROLES}  # a plot's cover is not a species'
+    from_plots = {name for name in plots.names if name not in (plot_id, "", *misleading)}
     # Beside plots' ids, a column such as `id` numbers the species' rows.
     from_species = {name for name in species.names if "id" not in columns.named_roles([name], {})} - {species_id, ""}
     id_name = plot_id or species_id or "plot"
-    names = [id_name, *(name for name in plots.names if name in from_plots)]
-    names += [name for name in species.names if name in from_species and name not in from_plots]
+    joined = [id_name, *(name for name in plots.names if name in from_plots)]
+    joined += [name for name in species.names if name in from_species and name not in from_plots]
 
     def read(wanted: Sequence[str]) -> list[pl.DataFrame]:
         found = {id_name: ids.alias(id_name)}
@@ -71,12 +87,12 @@ def join(plots: RawTable, species: RawTable, options: ReadOptions) -> RawTable:
         return [pl.DataFrame([found[name] for name in wanted])]
 
     def peek() -> list[tuple[object, ...]]:
-        return first_rows(read(names)[0])
+        return first_rows(read(joined)[0])
 
     empty = species_row.null_count()
     note = f"plots and species joined by {id_name!r}; {empty:,} of the rows are plots without species"
     return RawTable(
-        names,
+        joined,
         read,
         peek,
         source=" with ".join(dict.fromkeys([species.source, plots.source])),

@@ -7,8 +7,8 @@ from geolabel.support.errors import InputError
 
 _NO_DATA = [-9999.0, -9999.9, -99999.0, -999999.0, -32768.0, -2147483648.0]
 _HUGE = 1e30  # GDAL fills with -3.4e38, and NetCDF with 9.97e36
-_UNIT = r"%|‰|[°º] ?[CF]?|[mcdk]?m[23²³]?|ha|[mkµ]?g|pp[mb]|m a\.?s\.?l\.?|[\p{L}]+/[\p{L}]+[23²³]?"
-_QUANTITY = rf"^(?P<bound>[<>≤≥])?=?\s*(?P<number>[-+−]?[\d.,]*\d)\s*(?P<unit>{_UNIT})?$"
+_FORMULA_ERROR = r"^#[A-Z/0]+[!?]$"
+_QUANTITY = rf"^(?P<bound>[<>≤≥])?=?\s*(?P<number>[-+−]?[\d.,]*\d)\s*(?P<unit>{values.UNIT})?$"
 
 
 def parse(cells: pl.Series, *, categorical: bool, decimal_comma: bool) -> tuple[pl.Series, list[str]]:
@@ -47,7 +47,9 @@ def _numbers(cells: pl.Series, decimal_comma: bool, notes: list[str]) -> pl.Seri
     if numbers.null_count() == cells.null_count() or cells.dtype.is_numeric():
         return numbers
     text = values.text(cells)
-    is_unread = numbers.is_null() & ~values.is_missing(text) & text.str.contains(r"\w") & ~text.str.starts_with("#")
+    is_unread = (
+        numbers.is_null() & ~values.is_missing(text) & text.str.contains(r"\w") & ~text.str.contains(_FORMULA_ERROR)
+    )
     unread = text.filter(is_unread)
     if unread.is_empty():
         return numbers
@@ -87,8 +89,9 @@ def _quantities(text: pl.Series, decimal_comma: bool, notes: list[str]) -> pl.Se
 
 
 def _classes(cells: pl.Series) -> pl.Series:
-    """Text in which classes that differ only in case or padding have their commonest spelling."""
+    """Text in which classes that differ only in case, padding or a full stop have their commonest spelling."""
     classes = values.keys(cells).cast(pl.String).alias("spelling")
     counts = classes.drop_nulls().value_counts().sort(["count", "spelling"], descending=[True, False])
-    commonest = counts.select(pl.col("spelling").first().over(pl.col("spelling").str.to_lowercase())).to_series()
+    plain = pl.col("spelling").str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+    commonest = counts.select(pl.col("spelling").first().over(plain)).to_series()
     return classes if commonest.equals(counts["spelling"]) else classes.replace(counts["spelling"], commonest)

@@ -1,6 +1,7 @@
 """Scientific names: knowing them by their look, and spelling each species one way."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 from geolabel.io.columns import SITE_WORDS
@@ -52,7 +53,7 @@ def is_latin_binomial(name: str) -> bool:
     >>> [is_latin_binomial(name) for name in ("carex alba Scop.", "Poa_annua", "Great tit", "Basal area")]
     [True, True, False, False]
     """
-    words = _TWO_WORDS.match(name.lower())
+    words = _TWO_WORDS.match(unicodedata.normalize("NFC", name).lower())
     if words is None or not SITE_WORDS.isdisjoint(words.groups()):
         return False
     return words[2] not in _NOT_EPITHETS and ends_like_latin(words[2])

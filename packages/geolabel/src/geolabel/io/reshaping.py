@@ -11,6 +11,7 @@ from geolabel.support.errors import InputError
 from geolabel.support.options import ReadOptions
 
 _WKT = re.compile(r"(?:SRID=(\d+);)?\s*(?:MULTI)?(?:POINT|LINESTRING|POLYGON)\s*[ZM]*\s*\(", re.IGNORECASE)
+_NO_PLOT = re.compile(r"layer|stratum|total|sum|freq(?:uency)?|constancy|notes?|remarks?|comments?", re.IGNORECASE)
 
 
 def reshape(table: RawTable, options: ReadOptions) -> RawTable:
@@ -49,7 +50,7 @@ def _has_plots_in_columns(table: RawTable, roles: columns.Roles, options: ReadOp
 
 def _turned(table: RawTable, options: ReadOptions) -> RawTable:
     """The classic vegetation table, with a row for each of its columns."""
-    first, plots = table.names[0], [name for name in table.names[1:] if name]
+    first, plots = table.names[0], [name for name in table.names[1:] if name and not _NO_PLOT.fullmatch(name)]
     columns.refuse_twins(table.names, plots)
     cells = table.load([first, *plots]).cast(pl.String)
     labels = values.text(cells.to_series(0))
@@ -60,9 +61,9 @@ def _turned(table: RawTable, options: ReadOptions) -> RawTable:
     header = first
     if not set(columns.named_roles([first], options)) - {"species"}:
         header = "index" if "id" in columns.named_roles(row_names, options) else "plot"
-    turned = cells.drop(first).transpose(include_header=True)
+    turned = cells[:, 1:].transpose(include_header=True)
     upright = tables.from_columns(_told_apart([header, *row_names]), turned)
-    return replace(upright, decimal_comma=table.decimal_comma, notes=("its columns are read as plots",))
+    return replace(upright, decimal_comma=table.decimal_comma, notes=(*table.notes, "its columns are read as plots"))
 
 
 def _told_apart(labels: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from geolabel.support.options import ReadOptions
 ABSENT = ["absent", "absence", "a", "no", "n", "false", "not detected", "notdetected"]
 _PRESENT = ["present", "presence", "p", "yes", "y", "true", "detected"]
 _ZERO_OR_ONE = re.compile(r"[01](?:[.,]0+)?")
+_PLACE_OR_COMMUNITY = re.compile(r"\S+ [A-Z][a-z]|\S+(?:etum|etalia|etea)\b")
 _MAY_BE_PRESENCE = re.compile(
     r"(?:p|pr|pres|presence|present)(?:or)?(?:b|bg|background|ab|abs|absence|absent)|pres|ispresent"
     r"|(?:species|sp|occ)(?:presence|present|status|observed)|detected|detection|observed|occurs|occupied|occurence"
@@ -57,10 +58,17 @@ def _has_fractions(cells: set[str]) -> bool:
     return any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", cell) for cell in cells)
 
 
+def _holds_species(cells: set[str]) -> bool:
+    """Whether cells look like scientific names, and not like places (Monte Rosa) or plant communities."""
+    if not names.look_scientific(cells):
+        return False
+    return 2 * sum(bool(_PLACE_OR_COMMUNITY.match(cell)) for cell in cells) < len(cells)
+
+
 def _column_of_names(table: RawTable, roles: Roles) -> str | None:
     """A column that holds scientific names, unless the species are columns and it is, say, the dominant tree."""
     unknown = unknown_columns(table, roles)
-    found = [name for name in unknown if names.look_scientific(table.top[name])]
+    found = [name for name in unknown if _holds_species(table.top[name])]
     if not found or table.provenance:
         return None
     with_zeros = [name for name in unknown if "0" in table.top[name]]

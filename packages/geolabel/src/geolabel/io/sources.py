@@ -91,8 +91,7 @@ def _unpacked(path: Path, scratch: Path, options: ReadOptions) -> RawTable:
     if suffix in workbooks.SUFFIXES:
         sheets = {name: reshape(sheet, options) for name, sheet in workbooks.open_sheets(path, options).items()}
         return _choose(sheets, "sheet", options)
-    text = delimited.as_utf8(path, scratch)
-    return reshape(delimited.open_text(text, delimited.sniff(text, options)), options)
+    return reshape(delimited.open_delimited(path, scratch, options), options)
 
 
 def _zip(path: Path, scratch: Path, options: ReadOptions) -> RawTable:

@@ -7,6 +7,7 @@ import polars as pl
 from geolabel.support.errors import InputError
 
 MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
+UNIT = r"%|‰|[°º] ?[CFNE]?|[mcdk]?m[23²³]?|ha|[mkµ]?g|pp[mb]|m a\.?s\.?l\.?|[a-zA-Zµ]+/[a-zA-Z]+[23²³]?"
 CELLS_AT_ONCE = 1 << 19
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(?:[%s]\d{3})+(?:[%s]\d*)?$"
 _SEXAGESIMAL = (
@@ -137,6 +138,8 @@ def keys(cells: pl.Series) -> pl.Series:
 
 def _typed_keys(cells: pl.Series) -> pl.Series:
     cells = text(cells)
+    if cells.str.contains(r"\p{M}").any():  # macOS stores an accent apart from its letter
+        cells = cells.str.normalize("NFC")
     if cells.str.contains_any(["\u00a0", "\n", "\t", "  "]).any():  # as pasted from a page or wrapped in a cell
         cells = cells.str.replace_all(r"\s+", " ")
     present = blank(cells, is_missing(cells))

@@ -1,6 +1,7 @@
 """Tables with a column for each species: telling those columns from measurements, and reading them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -77,8 +78,9 @@ def wide_species(cells: pl.DataFrame, taken: dict[str, Amounts], options: ReadOp
                 f"{found.unread!r} in column {name!r} is not a presence, count or cover: "
                 "correct it, or name the species with --species-columns"
             )
-    respelled = {} if options.get("keep_names") else names.respell(list(taken))
-    keys = values.keys(pl.Series("species", [*(respelled.get(name) or name for name in taken), None]))
+    headers = [unicodedata.normalize("NFC", name) for name in taken]
+    respelled = {} if options.get("keep_names") else names.respell(headers)
+    keys = values.keys(pl.Series("species", [*(respelled.get(name) or name for name in headers), None]))
     present = [np.flatnonzero(np.unpackbits(found.present)) for found in taken.values()]
     codes = np.repeat(np.arange(len(keys)), [*map(len, present), cells.height])
     return Mentions(keys.gather(codes), np.concatenate([*present, np.arange(cells.height)]))

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from geolabel.io import delimited, tables
+from geolabel.io import dialects, margins, tables
 from geolabel.io.tables import RawTable
 from geolabel.support.errors import InputError
 from geolabel.support.limits import check_zip
@@ -31,7 +31,7 @@ def open_sheets(path: Path, options: ReadOptions) -> dict[str, RawTable]:
         chosen = [name for name in book.sheet_names if name == options.get("layer")]
         for name in chosen or book.sheet_names:
             top = book.load_sheet(
-                name, header_row=None, skip_rows=0, n_rows=delimited.HEADER_WITHIN_ROWS, dtypes="string"
+                name, header_row=None, skip_rows=0, n_rows=dialects.HEADER_WITHIN_ROWS, dtypes="string"
             )
             if rows := [[(cell or "").strip() for cell in row] for row in top.to_polars().rows()]:
                 sheets[name] = _sheet(book, name, rows, options)
@@ -41,18 +41,26 @@ def open_sheets(path: Path, options: ReadOptions) -> dict[str, RawTable]:
 
 
 def _sheet(book: Any, name: str, top: list[list[str]], options: ReadOptions) -> RawTable:
-    _, header = delimited.find_header(top, options)
+    _, header = dialects.find_header(top, options)
+    below = top[header + 1 :]
+    units_rows = 1 if len(below) > 1 and margins.is_units_row(below[0], below[1]) else 0
+
+    def load(rows: int | None = None) -> pl.DataFrame:
+        with _workbook_errors():  # typed this time, as numbers read as text are rounded
+            sheet = book.load_sheet(name, header_row=header, skip_rows=units_rows, n_rows=rows, schema_sample_rows=None)
+            return sheet.to_polars()
 
     @cache
     def whole() -> RawTable:
-        with _workbook_errors():  # typed this time, as numbers read as text are rounded
-            cells = book.load_sheet(name, header_row=header, schema_sample_rows=None).to_polars()
+        cells = load()
+        if cells.height > 1 and margins.is_totals_row(cells.row(-1)):
+            cells = load(cells.height - 1)
         return tables.from_columns(top[header], cells)
 
     def read(names: Sequence[str]) -> list[pl.DataFrame]:
         return [whole().load(names)]
 
-    return RawTable(top[header], read, lambda: top[header + 1 :])
+    return RawTable(top[header], read, lambda: [row for row in below[units_rows:] if not margins.is_totals_row(row)])
 
 
 @contextmanager
