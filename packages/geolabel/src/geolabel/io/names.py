@@ -86,7 +86,7 @@ def respell(names: Collection[str]) -> dict[str, str | None]:
     >>> respell(["Carex alba Scop.", "Carex alba", "Carex sp.", "Carex sp. 2", "UNK1"])
     {'Carex alba Scop.': 'Carex alba', 'Carex sp.': None}
     """
-    if not look_scientific(names):
+    if all(map(_is_plain, names)) or not look_scientific(names):
         return {}
     changes: dict[str, str | None] = {}
     for name, species in species_names(names).items():
@@ -96,6 +96,12 @@ def respell(names: Collection[str]) -> dict[str, str | None]:
         elif species != name and (is_latin_binomial(name) or not _goes_on_in_words(name)):
             changes[name] = species
     return changes
+
+
+def _is_plain(name: str) -> bool:
+    """Whether a name is a genus and an epithet and nothing else, as all are in a clean export."""
+    genus, _, epithet = name.partition(" ")
+    return genus.isalpha() and genus.istitle() and _is_epithet(epithet)
 
 
 def _goes_on_in_words(name: str) -> bool:

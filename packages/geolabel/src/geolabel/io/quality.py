@@ -51,20 +51,20 @@ def columns_of(names: Sequence[str]) -> dict[str, str]:
 
 def marked(cells: pl.DataFrame, columns: dict[str, str], reasons: Collection[str]) -> list[tuple[str, pl.Series]]:
     """Masks of the rows that are marked for one of `reasons`, each with its reason."""
-    masks = [
-        (reason, _holds(cells[columns[column]], pattern))
-        for column, pattern, reason in _MARKS
-        if column in columns and reason in reasons
-    ]
+    masks = []
+    for column, pattern, reason in _MARKS:
+        if column in columns and reason in reasons:
+            text = _as_text(cells[columns[column]])
+            distinct = text.unique()
+            if len(marks := distinct.filter(values.lower(distinct).str.contains(pattern))):
+                masks.append((reason, text.is_in(marks.implode())))
     if OBSCURED in reasons and _PUBLIC_ACCURACY in columns and _OWN_ACCURACY in columns:
         public, own = (values.try_numbers(cells[columns[name]]) for name in (_PUBLIC_ACCURACY, _OWN_ACCURACY))
         masks.append((OBSCURED, (public > _OBSCURING_CELL_M) & (public > own.fill_null(0))))
     return masks
 
 
-def _holds(cells: pl.Series, pattern: str) -> pl.Series:
+def _as_text(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.List:  # GBIF's Parquet snapshots list the issues
-        cells = cells.cast(pl.List(pl.String), strict=False).list.join(";")
-    cells = cells.cast(pl.String)
-    distinct = cells.drop_nulls().unique()
-    return cells.is_in(distinct.filter(values.lower(distinct).str.contains(pattern)).implode())
+        return cells.cast(pl.List(pl.String), strict=False).list.join(";")
+    return cells.cast(pl.String)
