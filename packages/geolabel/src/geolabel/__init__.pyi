@@ -17,7 +17,6 @@ from .rasters.stack import Stack as Stack
 from .rasters.writing import write_raster as write_raster
 from .reading import Reader as Reader
 from .reading import convert as convert
-from .reporting.maps import Frame as Frame
 from .reporting.maps import near_and_far as near_and_far
 from .reporting.page import report as report
 from .simulation import Simulation as Simulation

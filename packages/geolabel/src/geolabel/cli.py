@@ -4,14 +4,13 @@ import gc
 import json
 import os
 from functools import partial
-from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, get_type_hints
+from typing import Annotated
 
 from typer import Argument, Option
 
-from geolabel.support.console import CommandLine, Options
-from geolabel.support.options import READ_HELP, ReadOptions, Strategy
+from geolabel.support.console import READING, CommandLine, Options
+from geolabel.support.options import Strategy
 
 cli = CommandLine(
     "geolabel",
@@ -27,11 +26,7 @@ Radius = Annotated[float, Option(help="A site is near if a survey lies this clos
 Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
 Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address, or 'local', for data beyond memory.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
-_READING = [
-    Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, Option(help=READ_HELP[name])])
-    for name, kind in get_type_hints(ReadOptions).items()
-]
-command = partial(cli.command, shared=_READING)
+command = partial(cli.command, shared=READING)
 
 
 def _scored(scores: dict[str, float | None], options: Options) -> None:

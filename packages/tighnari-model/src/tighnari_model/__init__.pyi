@@ -1,7 +1,10 @@
 from .commands.ablate import ablate as ablate
 from .commands.demo import demo as demo
+from .commands.explain import explain as explain
+from .commands.export import export as export
 from .commands.map import map as map
 from .commands.predict import predict as predict
 from .commands.prepare import prepare as prepare
 from .commands.run import run as run
 from .commands.train import train as train
+from .estimator import SpeciesClassifier as SpeciesClassifier

@@ -42,6 +42,7 @@ class TableSettings:
     embedding: int = 0
     noise: float = 0.0
     directions: int = 2
+    hide_position: float = bounded(0.0, 0, 1)
     summaries: bool = False
     member_losses: bool = False
 
@@ -86,7 +87,7 @@ class NearSettings:
 
 @dataclass(frozen=True)
 class FarSettings:
-    models: int = bounded(1, 1)
+    models: int = 1
     epochs: int = bounded(3, 1)
     rate: float = 1e-4
     second_epochs: int = 5
@@ -100,6 +101,7 @@ class GeographySettings:
     radius_km: float = bounded(10.0, 0.001, 500)
     folds: int = bounded(5, 2, 100)
     block_km: float = bounded(30.0, 0.001)
+    like_sites: bool = False
     buffer_km: float = 1.0
     patch_size_m: float = 640.0
     patch_crs: str = ""
@@ -111,6 +113,7 @@ class DecodingSettings:
     rule: Literal["threshold", "blend"] = "threshold"
     far_thresholds: tuple[float, ...] = bounded((0.45, 0.5), 0, 1)
     trees: int = 0
+    smooth: bool = False
     soft_vote_k: int = 40
 
 
@@ -141,19 +144,16 @@ class Config:
 
     def __post_init__(self) -> None:
         cubes = self.cubes
-        rules = {
-            "fusion.order must hold image, series and table once each": sorted(self.fusion.order)
-            == sorted(get_args(Modality)),
-            "fusion.heads must divide fusion.width": self.fusion.width % self.fusion.heads == 0,
-            "cubes.depths and cubes.heads must be equally long": len(cubes.depths) == len(cubes.heads) > 0,
-            "cubes.heads must divide cubes.width, which doubles at each stage": all(
-                (cubes.width << stage) % heads == 0 for stage, heads in enumerate(cubes.heads)
-            ),
-            "decoding.far_thresholds must be a low and a high": len(self.decoding.far_thresholds) == 2,
-        }
-        for rule, holds in rules.items():
-            if not holds:
-                raise InputError(rule)
+        if sorted(self.fusion.order) != sorted(get_args(Modality)):
+            raise InputError("fusion.order must hold image, series and table once each")
+        if self.fusion.width % self.fusion.heads:
+            raise InputError("fusion.heads must divide fusion.width")
+        if not cubes.depths or len(cubes.depths) != len(cubes.heads):
+            raise InputError("cubes.depths and cubes.heads must be equally long")
+        if any(cubes.width * 2**stage % heads for stage, heads in enumerate(cubes.heads)):
+            raise InputError("cubes.heads must divide cubes.width, which doubles at each stage")
+        if len(self.decoding.far_thresholds) != 2:
+            raise InputError("decoding.far_thresholds must be a low and a high")
 
 
 def overlay(base: T, settings: Mapping[str, Any], prefix: str = "") -> T:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import geolabel
 import numpy as np
@@ -13,13 +14,18 @@ from geolabel.support.errors import InputError, name_of
 from geolabel.support.options import Source, Strategy
 
 from tighnari_model.config import GeographySettings
+from tighnari_model.data.blanks import check_most_have_predictors
 from tighnari_model.data.store import PLACE
 from tighnari_model.data.tables import split
 from tighnari_model.decoders.base import VoteRule
 from tighnari_model.model_folder import ModelFolder
 
+if TYPE_CHECKING:
+    from geolabel import Stack
+
 log = logging.getLogger(__name__)
 _LEAST_BLOCKS_PER_FOLD = 6
+_SAME_PLACE_KM = 0.002
 
 
 def aggregate(records: Surveys, strategy: Strategy, config: GeographySettings, output: Path | None = None) -> Surveys:
@@ -47,6 +53,9 @@ def training_sets(given: dict[str, Surveys], config: GeographySettings) -> dict[
     for name, strategy in strategies.items():
         if name in sets and "n_merged" not in sets[name].table.columns:
             sets[name] = aggregate(sets[name], strategy, config)
+    if "po" in given and "fold" in given["po"].table.columns and "fold" not in sets["po"].table.columns:
+        folds = given["po"].table.select("survey_id", "fold")
+        sets["po"] = Surveys(sets["po"].table.join(folds, "survey_id", maintain_order="left"), sets["po"].provenance)
     if "pa" in sets and "po" in sets:
         warn_of_mismatches(sets["pa"].table, sets["po"].table)
     return sets
@@ -62,26 +71,109 @@ def moved_ids(a: pl.DataFrame, b: pl.DataFrame) -> pl.Series:
     return geolabel.moved_ids(a, b)
 
 
-def with_folds(surveys: Surveys, config: GeographySettings, seed: int) -> Surveys:
-    """The surveys with `fold` and `buffer_of`. Blocks shrink to fit a small study area."""
-    table, block_km, buffer_km = surveys.table, config.block_km, config.buffer_km
+def background(rasters: "Stack", area: Source, seed: int, count: int = 10_000) -> Surveys:
+    """Sites drawn evenly over the part of an area where the rasters have data."""
+    return geolabel.background(rasters, area=area, n=count, seed=seed)
+
+
+def extent_on(rasters: "Stack", surveys: pl.DataFrame, margin: float = 0.0) -> tuple[float, float, float, float]:
+    """West, south, east and north of the surveys that lie on the rasters, widened by a share of the longer side."""
+    sample = surveys.gather_every(surveys.height // 200_000 + 1)
+    on_rasters = np.isfinite(rasters.at(sample["lon"], sample["lat"])).any(axis=1)
+    check_most_have_predictors(on_rasters, "surveys", rasters=True)
+    surveys = sample.filter(on_rasters)
+    lon, lat = np.sort(surveys["lon"].to_numpy()), surveys["lat"].to_numpy()
+    gaps = np.diff(lon, append=lon[0] + 360)  # the box is the rest of the circle, beside the widest gap
+    west, width = lon[(gaps.argmax() + 1) % len(lon)], 360 - gaps.max()
+    squeeze = max(np.cos(np.radians(lat.mean())), 0.1)
+    reach = max(margin * max(width * squeeze, np.ptp(lat)), 1e-4)
+    south, north = max(lat.min() - reach, -90), min(lat.max() + reach, 90)
+    west, width = west - reach / squeeze, width + 2 * reach / squeeze
+    if width >= 360:
+        return -180, south, 180, north
+    return (west + 180) % 360 - 180, south, (west + width + 180) % 360 - 180, north
+
+
+def blocks(surveys: pl.DataFrame, block_km: float) -> np.ndarray:
+    """Each survey's block."""
+    return geolabel.block_of(surveys, block_km)
+
+
+def with_folds(
+    surveys: Surveys, config: GeographySettings, seed: int, *, like: Source | None, rasters: "Stack | None"
+) -> tuple[Surveys, dict[str, Any]]:
+    """The surveys with `fold` and `buffer_of`, and how those were made. Folds that the surveys bring are kept.
+
+    Blocks shrink to fit a small study area, and grow until held-out surveys lie as far from training as the sites
+    that they should be `like`. The surveys in one cell of the `rasters` stay together.
+    """
+    table, (block_km, buffer_km) = surveys.table.drop("buffer_of", strict=False), _fitting_sizes(surveys.table, config)
+    if "fold" not in table.columns:
+        places = table.select(PLACE) if rasters is None else _one_place_a_cell(table.select(PLACE), rasters, config)
+        sizing: dict[str, Any] = {"block_km": block_km} if like is None else {"like": like, "min_block_km": block_km}
+        dealt = geolabel.folds(Surveys(places), folds=config.folds, buffer_km=buffer_km, seed=seed, **sizing)
+        table, block_km = table.with_columns(dealt.table["fold"]), dealt.provenance["parameters"]["block_km"]
+        log.info(f"Validating on {config.folds} folds of {block_km:g} km blocks.")
+    else:
+        log.info("Validating on the surveys' own folds.")
+    folded = geolabel.folds(Surveys(table), buffer_km=buffer_km, like=like)
+    for line in folded.summary:
+        if "from a training survey" in line or line.startswith("Warning"):
+            log.info(line)
+    return folded, folded.provenance["parameters"] | {"block_km": block_km, "own": "fold" in surveys.table.columns}
+
+
+def _fitting_sizes(table: pl.DataFrame, config: GeographySettings) -> tuple[float, float]:
+    """The sizes of a block and of the buffer."""
+    block_km, buffer_km = config.block_km, config.buffer_km
     places = table.select("lon", "lat").n_unique()
-    if places < 2 * config.folds:
+    if places < 2 * config.folds and "fold" not in table.columns:
         raise InputError(f"the surveys lie at {places} places, too few for {config.folds} spatial folds")
     enough_blocks = min(_LEAST_BLOCKS_PER_FOLD * config.folds, places // 2)
-    while block_km > 0.002 and len(np.unique(geolabel.block_of(table, block_km))) < enough_blocks:
+    while block_km > 0.002 and len(np.unique(blocks(table, block_km))) < enough_blocks:
         block_km /= 2
         buffer_km = min(buffer_km, block_km / 4)
     if "n_merged" in table.columns:  # patches that overlap share labels
         buffer_km = max(buffer_km, config.patch_size_m * 2**0.5 / 1000)
-    folded = geolabel.folds(surveys, folds=config.folds, block_km=block_km, buffer_km=buffer_km, seed=seed)
-    log.info("Blocks of %g km: %s", block_km, folded.summary[-1])
-    return folded
+    return block_km, buffer_km
+
+
+def _one_place_a_cell(places: pl.DataFrame, rasters: "Stack", config: GeographySettings) -> pl.DataFrame:
+    """Each survey moved to the first in its cell, of the coarsest layer that leaves enough cells for the folds."""
+    grids = sorted({layer.raster.grid for layer in rasters.layers}, key=lambda grid: -grid.typical_km2)
+    for grid in grids:
+        row, column = (pl.Series(np.floor(own)) for own in grid.pixels(*places.select("lon", "lat").to_numpy().T))
+        moved = places.with_columns(pl.col("lon", "lat").first().over(row, column))
+        if moved.select("lon", "lat").n_unique() >= min(_LEAST_BLOCKS_PER_FOLD * config.folds, places.height // 2):
+            return moved
+    return places
+
+
+def with_nearest_fold(sites: pl.DataFrame, surveys: pl.DataFrame) -> pl.DataFrame:
+    """The sites, each with the `fold` of the nearest survey."""
+    return sites.with_columns(surveys["fold"].gather(_nearest(sites, surveys)["survey"]))
+
+
+def closest_pairs(sites: pl.DataFrame, surveys: pl.DataFrame) -> pl.DataFrame:
+    """The rows of a `site` and its nearest `survey`, closest first and each survey once, with the step between them."""
+    pairs = _nearest(sites, surveys).sort("distance_km", "site").unique("survey", keep="first", maintain_order=True)
+    step = sites.select("lon", "lat")[pairs["site"]] - surveys.select("lon", "lat")[pairs["survey"]]
+    apart = pl.col("distance_km") > _SAME_PLACE_KM
+    return pairs.with_columns(east=((step["lon"] + 180) % 360 - 180) * apart, north=step["lat"] * apart)
+
+
+def _nearest(sites: pl.DataFrame, surveys: pl.DataFrame) -> pl.DataFrame:
+    """Each `site`'s nearest `survey`, by row. Their ids are kept apart, as a survey is never its own neighbour."""
+    numbered = sites.select("lon", "lat", survey_id=pl.int_range(pl.len()) - pl.len().cast(pl.Int64))
+    known = surveys.select("lon", "lat", survey_id=pl.int_range(pl.len()))
+    found = geolabel.partition(Surveys(numbered), pa=Surveys(known)).table
+    return found.select("distance_km", site=pl.int_range(pl.len()), survey="nearest_id")
 
 
 def hold_out(surveys: Surveys, config: GeographySettings) -> tuple[Surveys, Surveys]:
     """Surveys to train on, and one buffered fold to test on."""
-    table = geolabel.folds(surveys, folds=config.folds, block_km=config.block_km, buffer_km=config.buffer_km).table
+    unfolded = Surveys(surveys.table.drop("fold", "buffer_of", strict=False))
+    table = geolabel.folds(unfolded, folds=config.folds, block_km=config.block_km, buffer_km=config.buffer_km).table
     training, held_out = split(table.to_arrow(), 0)
     table = table.drop("fold", "buffer_of")
     return Surveys(table[training]), Surveys(table[held_out])
@@ -106,8 +198,7 @@ def _apart_from_fold(voters: Surveys, folder: ModelFolder, fold: int) -> Surveys
     """The voters beyond a PO fold's buffer. Both come from the same records, so closer ones share its labels."""
     patches = geolabel.convert(folder.surveys("po"))
     # Under its own id, a survey would not count as its own neighbour.
-    renamed = patches.table.filter(fold=fold).select("held out " + pl.col("survey_id").cast(pl.String), "lon", "lat")
-    held_out = renamed.rename({renamed.columns[0]: "survey_id"})
+    held_out = patches.table.filter(fold=fold).select("lon", "lat", survey_id=pl.format("held out {}", "survey_id"))
     buffer_km = patches.provenance["parameters"]["buffer_km"]
     return Surveys(geolabel.partition(voters, pa=held_out, radius_km=buffer_km).table.filter(partition="far"))
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import torch
 from geolabel.support.errors import InputError
-from geolabel.support.parallel import slices
+from geolabel.support.parallel import slices, thread_limit
 from torch import distributed
 
 from tighnari_model.config import RuntimeSettings
@@ -90,3 +90,15 @@ def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
         yield Hardware(alone.device, alone.bfloat16, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def threads_for_all(threads: int | None) -> Iterator[None]:
+    """Within the block, torch and geolabel use this many threads, if a number is given."""
+    earlier = torch.get_num_threads()
+    with thread_limit(threads):
+        torch.set_num_threads(threads or earlier)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(earlier)

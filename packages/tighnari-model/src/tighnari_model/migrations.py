@@ -4,6 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from geolabel.support.errors import naming
+from safetensors import SafetensorError, safe_open
+
 Manifest = dict[str, Any]
 
 
@@ -13,15 +16,30 @@ def _store_from_1(manifest: Manifest, folder: Path) -> Manifest:
 
 
 def _model_from_1(manifest: Manifest, folder: Path) -> Manifest:
-    """Version 1 was finished if it had a decoder, whose weights were in the order of its curves."""
-    if "decoder" not in manifest:
-        return manifest | {"finished": False}
-    decoder = manifest["decoder"] | {"radius_km": manifest["config"]["geography"]["radius_km"]}
-    if "weights" in decoder:
+    """Version 1 had no checksums and no evidence. It was finished if it had a decoder."""
+    geography = manifest["config"]["geography"]
+    manifest = manifest | {
+        "finished": "decoder" in manifest,
+        "files": {},
+        "surveys": dict.fromkeys(manifest["surveys"]),
+        "folds": {key: geography[key] for key in ("folds", "block_km", "buffer_km")},
+    }
+    if not manifest["finished"]:
+        return manifest
+    decoder = manifest["decoder"] | {"radius_km": geography["radius_km"]}
+    if "weights" in decoder:  # they were in the order of the curves
         near, far = decoder["weights"]
         decoder["weights"] = {name: [near[at], far[at]] for at, name in enumerate(decoder["curves"])}
         decoder.setdefault("po_only", [])
-    return manifest | {"finished": True, "decoder": decoder}
+    return manifest | {"decoder": decoder, "seen": {"coverage": {}, "quantiles": _quantiles_from_1(manifest, folder)}}
+
+
+def _quantiles_from_1(manifest: Manifest, folder: Path) -> dict[str, list[float]]:
+    """A network's scaling holds the quantiles of each numeric column."""
+    path = folder / ("near-0.safetensors" if "near" in manifest["decoder"]["curves"] else "far-0.safetensors")
+    with naming(path, OSError, SafetensorError), safe_open(path, "np") as file:
+        knots = file.get_tensor("table_scaler.knots")
+    return {name: own.tolist() for name, own in zip(manifest["schema"]["numeric"], knots, strict=False) if own.any()}
 
 
 STEPS: dict[str, list[Callable[[Manifest, Path], Manifest]]] = {"store": [_store_from_1], "model": [_model_from_1]}

@@ -1,85 +1,125 @@
 """A trained model: open it, and ask it for probabilities and lists."""
 
-import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import geolabel
 import numpy as np
 import polars as pl
+import torch
 from geolabel.support.errors import InputError, listing
-from geolabel.support.options import FilePath, Source
-from geolabel.support.parallel import report_progress, slices
-from torch import Tensor
+from geolabel.support.options import FilePath
+from geolabel.support.parallel import slices
 
 from tighnari_model import geography
-from tighnari_model.checks.identity import check_places
 from tighnari_model.config import RuntimeSettings
 from tighnari_model.data.features import Features
-from tighnari_model.data.store import Store
 from tighnari_model.decoders import decoder_type
-from tighnari_model.decoders.base import Question
+from tighnari_model.ensemble import Ensemble
 from tighnari_model.hardware import Hardware
-from tighnari_model.ingest.surveys import read_surveys
+from tighnari_model.intensity import Intensity
 from tighnari_model.members import members_of
 from tighnari_model.members.base import Sites
-from tighnari_model.model_folder import ModelFolder
+from tighnari_model.model_folder import ModelFolder, Outlook
+from tighnari_model.reference import Reference
 
-log = logging.getLogger(__name__)
-_SITES_AT_ONCE = 100_000
 _CELLS_AT_ONCE = 7 << 20
 
 
 @dataclass(frozen=True)
 class Answer:
-    """For some `rows` of the sites, the probabilities and the mask of the species listed. Both are (row, species)."""
+    """For some `rows` of the sites, arrays of shape (row, species). Those that were not asked for are None."""
 
     rows: slice
-    probabilities: np.ndarray
-    listed: np.ndarray
+    values: np.ndarray
+    listed: np.ndarray | None = None
+    spread: np.ndarray | None = None
 
 
 class Model:
-    def __init__(self, path: FilePath, *, device: str = "auto") -> None:
-        self.folder = folder = ModelFolder.open(path)
+    """A model folder, opened to answer for some `species`, or else for all."""
+
+    def __init__(self, path: FilePath, *, device: str = "auto", species: Iterable[object] = ()) -> None:
+        self.folder = ModelFolder.open(path)
         self.hardware = Hardware.choose(RuntimeSettings(device=device))
-        self.vocabulary = pl.Series("species", folder.vocabulary)
-        self.decoder = decoder_type(folder.config).from_json(folder.manifest["decoder"])
-        self.pa = geography.usable_surveys(folder, "pa", None)
-        self.members = members_of(folder, self.hardware)
-        for member in self.members.values():
+        self.species = self.find_species(species)
+        self.vocabulary = pl.Series("species", self.folder.vocabulary.take(self.species))
+
+    def find_species(self, names: Iterable[object]) -> np.ndarray:
+        """The positions of some species, or of all. Case and underscores are forgiven."""
+        known = [str(name) for name in self.folder.vocabulary.to_pylist()]
+        position_of = {_plain(name): at for at, name in enumerate(known)} | {name: at for at, name in enumerate(known)}
+        found = []
+        for name in map(str, names):
+            position = position_of.get(name, position_of.get(_plain(name)))
+            if position is None:
+                nearest = difflib.get_close_matches(_plain(name), list(map(_plain, known)), n=3, cutoff=0)
+                raise InputError(
+                    f"{self.folder.path}: it does not know the species {name}; "
+                    f"the nearest are {listing([known[position_of[own]] for own in nearest])}"
+                )
+            found.append(position)
+        return np.array(list(dict.fromkeys(found)), np.int64) if found else np.arange(len(known))
+
+    @property
+    def value_name(self) -> str:
+        """Records say nothing of where a species is absent, so without plots a value is no probability."""
+        return "probability of presence" if self.folder.has("pa") else "suitability"
+
+    @cached_property
+    def pa(self) -> geolabel.Surveys | None:
+        return geography.usable_surveys(self.folder, "pa", None)
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        return Reference.load(self.folder)
+
+    def scores(self, outlook: Outlook) -> pl.DataFrame | None:
+        """Each species' held-out scores and threshold. Format version 1 has none."""
+        table = self.folder.scores(outlook)
+        return None if table is None else pl.DataFrame(table)[self.species]
+
+    def ensemble(self, outlook: Outlook, only: str | None = None, *, hard_votes: bool = True) -> Ensemble:
+        """The members and the decoder of an outlook, loaded: all of them, or `only` one member."""
+        fields = self.folder.decoder(outlook)
+        decoder = decoder_type(self.folder.config).from_json(fields).for_species(self.species)
+        if not hard_votes:
+            decoder = decoder.without_hard_votes()
+        if only not in (None, *decoder.curves):
+            raise InputError(f"member must be one of {', '.join(decoder.curves)} for this answer, not {only!r}")
+        members = members_of(self.folder, self.hardware, self.species)
+        members = {name: members[name] for name in ([only] if only else decoder.members)}
+        for member in members.values():
             member.load()
+        ensemble = Ensemble(members, decoder, Intensity.load(self.folder), only=only)
+        scores = self.scores(outlook)
+        if scores is None:
+            return ensemble
+        return replace(ensemble, typical=scores["typical"].to_numpy(), thresholds=scores["threshold"].to_numpy())
 
-    def read_sites(self, source: Source, store: Store, set_name: str) -> pl.DataFrame:
-        """The places of some sites, after checking that they, the store and the model belong together."""
-        sites = read_surveys(source, "sites")
-        places = geography.checked_places(sites, source, self.pa, self.folder.config.geography.radius_km)
-        geography.warn_of_mismatches(places, pl.DataFrame(self.folder.lead.select(["lon", "lat"])))
-        schema, sources = self.folder.schema, store.serving(set_name)
-        if not sources:
-            raise InputError(f"{store.folder}: it has no source for set {set_name}")
-        columns = {name for source in sources for name in source.columns}
-        if lacking := [name for name in schema.columns if name not in columns]:
-            raise InputError(f"{store.folder}: it lacks the model's columns {listing(lacking)}")
-        for name in set(schema.shapes) - {source.name for source in sources}:
-            log.warning("Warning: the store has no %s for these sites, so they are predicted without it.", name)
-        check_places(store, {set_name: places}, self.folder)
-        return places
+    def sites(self, places: pl.DataFrame, features: Features, outlook: Outlook) -> Sites:
+        if outlook == "environment":
+            return Sites(places, features, None, self.folder).unplaced()
+        return Sites(places, features, self.pa, self.folder)
 
-    def answers(self, places: pl.DataFrame, store: Store, set_name: str, only: str | None = None) -> Iterator[Answer]:
-        """Answers for any number of places, a few rows at a time, from all the members or `only` one."""
-        if only not in (None, *self.decoder.curves):
-            raise InputError(f"member must be one of {', '.join(self.decoder.curves)} for this model, not {only!r}")
+    def answers(self, ensemble: Ensemble, sites: Sites, *, lists: bool, spread: bool = False) -> Iterator[Answer]:
+        """Answers for the sites, a few rows at a time. `spread` is the standard deviation among the folds' models."""
         cells = _CELLS_AT_ONCE * 8 if self.hardware.cuda else _CELLS_AT_ONCE
-        for part in slices(places.height, _SITES_AT_ONCE):
-            features = Features.of(store, {set_name: places[part].to_arrow()}, self.folder.schema)
-            sites = Sites(places[part], features, self.pa, self.folder)
-            for chunk in slices(len(features), cells // len(self.vocabulary) + 1):
-                question = Question(partial(self._scores, sites, chunk.start), sites.distance_km[chunk], only)
-                probabilities, listed = self.decoder(question)
-                rows = slice(part.start + chunk.start, part.start + chunk.stop)
-                yield Answer(rows, probabilities.cpu().numpy(), listed.cpu().numpy())
-                report_progress("Predicting", rows.stop, places.height)
+        folds = [ensemble.of_fold(fold) for fold in range(self.folder.plan.fold_models)] if spread else []
+        for part in slices(len(sites), cells // len(self.species) + 1) if len(sites) else []:
+            rows = np.arange(part.start, part.stop)
+            if lists:
+                values, listed = ensemble.values_and_lists(sites, rows)
+                answer = Answer(part, values.cpu().numpy(), listed.cpu().numpy())
+            else:
+                answer = Answer(part, ensemble.values(sites, rows).cpu().numpy())
+            if spread:
+                by_fold = torch.stack([own.values(sites, rows) for own in folds])
+                answer = replace(answer, spread=by_fold.std(dim=0).cpu().numpy())
+            yield answer
 
-    def _scores(self, sites: Sites, first_row: int, member: str, rows: np.ndarray) -> Tensor:
-        return self.members[member].score(sites, first_row + rows)
+
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())

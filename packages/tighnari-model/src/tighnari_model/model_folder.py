@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,14 @@ from tighnari_model.config import Config, RuntimeSettings, overlay
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.schema import Schema, Sets
 from tighnari_model.data.tables import read_table, split
-from tighnari_model.folders import read_manifest
+from tighnari_model.folders import check_sound, read_manifest
 from tighnari_model.plan import Plan
+
+SAMPLED_SETS = ("pa", "po", "background")
+Outlook = Literal["surveyed", "environment"]
+"""How a model answers: for the time that was surveyed, with coordinates and votes, or from the environment alone."""
+OUTLOOKS: dict[Outlook, str] = {"surveyed": "decoder", "environment": "environment_decoder"}
+"""Where the manifest holds each outlook's decoder."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,36 @@ class ModelFolder:
 
     @classmethod
     def open(cls, path: FilePath) -> "ModelFolder":
-        """A finished model."""
+        """A finished model whose files are as they were written."""
         folder = cls(Path(path), read_manifest(Path(path), "model"))
         if not folder.finished:
             raise InputError(f"{path}: its training has not finished; run the same train command again")
+        folder.check_sound()
         return folder
+
+    def check_sound(self) -> None:
+        check_sound(self.path, self.manifest["files"], "model")
+
+    @property
+    def files(self) -> list[Path]:
+        """What no output may replace."""
+        tables = [*self.manifest["surveys"], "species", "validation", "held-out"]
+        names = [*self.manifest["files"], *(f"{name}.parquet" for name in tables)]
+        pages = ["metrics.csv", "species.csv", "report.html", "learning-curves.png"]
+        return [self.path / name for name in names + pages]
+
+    def needed_files(self) -> list[str]:
+        """The names of the files that `train` writes, and that answers depend on."""
+        tables = [
+            *self.manifest["surveys"],
+            "species",
+            "predictors",
+            "importance",
+            *(f"scores-{own}" for own in OUTLOOKS),
+        ]
+        networks = [f"{expert.name}-{fold}" for expert in self.plan.experts for fold in range(expert.networks)]
+        weights = [f"{name}.safetensors" for name in [*networks, "trees", "smooth", "intensity"]]
+        return [name for name in [*(f"{name}.parquet" for name in tables), *weights] if (self.path / name).exists()]
 
     @property
     def finished(self) -> bool:
@@ -52,29 +83,67 @@ class ModelFolder:
     def plan(self) -> Plan:
         return Plan.of(self.config, self.manifest["surveys"])
 
-    def surveys(self, name: str) -> Path | None:
-        """geolabel's table of the `pa`, `po` or `vote-po` surveys, if the model has them."""
-        return self.path / f"{name}.parquet" if name in self.manifest["surveys"] else None
+    def has_outlook(self, outlook: Outlook) -> bool:
+        return OUTLOOKS[outlook] in self.manifest
+
+    @property
+    def usual_outlook(self) -> Outlook:
+        return "surveyed" if self.has_outlook("surveyed") else "environment"
+
+    def decoder(self, outlook: Outlook) -> dict[str, Any]:
+        if not self.has_outlook(outlook):
+            raise InputError(f"{self.path}: version 0.1 trained it, so it cannot do this; train it again")
+        return self.manifest[OUTLOOKS[outlook]]
+
+    def scores_path(self, outlook: Outlook) -> Path:
+        return self.path / f"scores-{outlook}.parquet"
+
+    def scores(self, outlook: Outlook) -> pa.Table | None:
+        path = self.scores_path(outlook)
+        return read_table(path) if path.name in self.manifest["files"] else None
+
+    def has(self, set_name: str) -> bool:
+        """Whether it was trained with this set: `pa`, `po`, `vote-po` or `background`."""
+        return set_name in self.manifest["surveys"]
+
+    def surveys(self, set_name: str) -> Path | None:
+        """geolabel's table of a set, if the folder holds it. An exported model holds none."""
+        holds = self.has(set_name) and not self.manifest.get("exported")
+        return self.path / f"{set_name}.parquet" if holds else None
 
     @cached_property
+    def sampled_sets(self) -> Sets:
+        """The sets that have features: PA, PO and then background. Their rows are numbered through all three."""
+        return {name: read_table(path) for name in SAMPLED_SETS if (path := self.surveys(name))}
+
+    @property
     def sets(self) -> Sets:
-        """The training surveys: PA and then PO. Their rows are numbered through both."""
-        return {name: read_table(path) for name in ("pa", "po") if (path := self.surveys(name))}
+        """Those of them that have species."""
+        return {name: table for name, table in self.sampled_sets.items() if name != "background"}
 
     @property
     def lead_name(self) -> str:
         """The set that has the folds: PA, if there is any."""
-        return "pa" if self.surveys("pa") else "po"
+        return "pa" if self.has("pa") else "po"
 
     @property
     def lead(self) -> pa.Table:
-        return self.sets[self.lead_name]
+        return self.sampled_sets[self.lead_name]
 
     def training_rows(self, set_name: str, fold: int | None) -> np.ndarray:
-        """The rows of a set that may be learnt from while a fold is held out if one is."""
-        if set_name == self.lead_name:
-            return np.arange(len(self.lead)) if fold is None else split(self.lead, fold)[0]
-        return len(self.lead) + np.arange(len(self.sets[set_name]))
+        """The rows of a set that may be learnt from, while a fold is held out if one is."""
+        names, table = list(self.sampled_sets), self.sampled_sets[set_name]
+        first = sum(len(self.sampled_sets[name]) for name in names[: names.index(set_name)])
+        if fold is not None and set_name == self.lead_name:
+            return first + split(table, fold)[0]
+        if fold is not None and set_name == "background":
+            return first + np.flatnonzero(table["fold"].to_numpy() != fold)
+        return first + np.arange(len(table))
+
+    def places(self, rows: np.ndarray) -> pa.Table:
+        """Where some rows lie, under new ids that ascend."""
+        places = pa.concat_tables(table.select(["lon", "lat"]) for table in self.sampled_sets.values())
+        return places.take(rows).append_column("survey_id", pa.array(np.arange(-len(rows), 0)))
 
     @cached_property
     def vocabulary(self) -> pa.Array:
@@ -83,6 +152,10 @@ class ModelFolder:
     @cached_property
     def lead_labels(self) -> Sparse:
         return Sparse.of(self.lead, self.vocabulary)
+
+    @cached_property
+    def labels(self) -> Sparse:
+        return Sparse.stack([Sparse.of(table, self.vocabulary) for table in self.sets.values()])
 
     def network(self, expert: str, fold: int) -> Path:
         return self.path / f"{expert}-{fold}.safetensors"

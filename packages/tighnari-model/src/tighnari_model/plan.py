@@ -52,6 +52,8 @@ class Plan:
     voters: list[Voter]
     folds: int
     """How many folds the decoder is fitted on."""
+    fold_models: int
+    """How many folds have a model of their own."""
     takes_any_member: bool
     """Whether the decoder can use members beside the experts and the voters."""
 
@@ -68,7 +70,7 @@ class Plan:
         if "pa" in sets and scheme in ("experts", "pa"):
             stage = Stage(("pa",), near.epochs, near.rate, mixup=near.mixup)
             experts.append(Expert("near", min(near.models, folds), [stage], near.neighbors))
-        if "po" in sets and scheme != "pa":
+        if "po" in sets and scheme != "pa" and far.models:
             experts.append(Expert("far", min(far.models, folds), _far_stages(config, "pa" in sets)))
 
         voters, rules = [], decoder.vote_rules(config)
@@ -76,8 +78,10 @@ class Plan:
             voters.append(Voter("pa-vote", "PA neighbours", "pa", rules["pa"]))
         if "vote-po" in sets and "po" in rules and scheme in ("experts", "po"):
             voters.append(Voter("po-vote", "PO neighbours", "vote-po", rules["po"]))
-        folds = decoder.folds_needed([expert.networks for expert in experts])
-        return cls(experts, voters, folds, decoder.takes_any_member)
+        if not experts and not (decoder.takes_any_member and config.decoding.smooth):
+            raise InputError("far.models = 0 leaves no expert, which needs decoding.smooth in a blend")
+        networks = [expert.networks for expert in experts] or [folds]
+        return cls(experts, voters, decoder.folds_needed(networks), max(networks), decoder.takes_any_member)
 
 
 def _far_stages(config: Config, has_pa: bool) -> list[Stage]:

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tighnari_model.config import Config, overlay
 
 PRESETS = ("default", "paper", "tiny")
 FEW_SURVEYS, SMALL_SURVEYS = 10_000, 50_000
+FEW_OUTPUTS, SMOOTH_CELLS = 500, 20_000_000
 Settings = Mapping[str, Any]
 
 _TINY = {
@@ -29,50 +31,84 @@ _TINY = {
 }
 
 
-def _default(pa: int, po: int, gpu: bool) -> Settings:
-    """One recipe, sized by the numbers of surveys and the device."""
-    lead, batch = pa or po, 128 if pa + po <= SMALL_SURVEYS else 512
+@dataclass(frozen=True)
+class Sizes:
+    """What `default` sizes itself by."""
 
+    pa: int = 0
+    po: int = 0
+    species: int = 0
+    gpu: bool = False
+
+
+_DEFAULT: Settings = {
+    "table": {
+        "members": 8,
+        "blocks": 2,
+        "dropout": 0.2,
+        "embedding": 16,
+        "directions": 8,
+        "hide_position": 0.3,
+        "member_losses": True,
+    },
+    "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": True, "cooccurrence": 0.5},
+    "training": {"averaging": True, "patience": 6},
+    "near": {"neighbors": False},
+    "far": {"rate": 1e-3, "second_rate": 3e-4},
+    "geography": {"like_sites": True},
+    "decoding": {"rule": "blend"},
+}
+_SMALL_DATA: Settings = {
+    "image": {"backbone": "swin_tiny_patch4_window7_224.ms_in1k"},
+    "table": {"width": 256, "summaries": True, "noise": 0.1},
+    "training": {"weight_decay": 0.5},
+    "near": {"rate": 4e-3},
+    "far": {"rate": 4e-3, "second_rate": 1e-3},
+    "decoding": {"trees": 300},
+}
+_NARROW: Settings = {"table": {"members": 4, "width": 256}, "near": {"rate": 4e-3}}
+_SMALL_CUBES: Settings = {
+    "cubes": {"width": 24, "depths": [1, 1], "heads": [2, 4]},
+    "fusion": {"width": 64, "heads": 2, "blocks": 1},
+}
+# Records of one species hold no contrast for members to learn. Their intensity against background is the model.
+_ONE_SPECIES: Settings = {"far": {"models": 0}, "decoding": {"trees": 0, "soft_vote_k": 0}}
+
+
+def _default(sizes: Sizes) -> Settings:
+    """One recipe, sized by the numbers of surveys and species, and by the device."""
+    lead, small_in_all = sizes.pa or sizes.po, sizes.pa + sizes.po <= SMALL_SURVEYS
+    layers = [_DEFAULT, _schedule(sizes, batch=128 if small_in_all else 512)]
+    if lead <= SMALL_SURVEYS:
+        layers.append(_SMALL_DATA)
+    elif sizes.species <= FEW_OUTPUTS:
+        layers.append(_NARROW)
+    if small_in_all:
+        layers.append({"far": {"models": 5}})
+    if min(lead, 20_000) * sizes.species <= SMOOTH_CELLS:
+        layers.append({"decoding": {"smooth": True}})
+    if lead <= SMALL_SURVEYS or not sizes.gpu:
+        layers.append(_SMALL_CUBES)
+    if lead <= FEW_SURVEYS:
+        layers.append({"cubes": {"backbone": "none"}})
+    if not sizes.gpu:
+        layers.append({"image": {"backbone": "resnet18.a1_in1k"}})
+    if sizes.species == 1 and not sizes.pa:
+        layers.append(_ONE_SPECIES)
+    return merge(*layers)
+
+
+def _schedule(sizes: Sizes, batch: int) -> Settings:
     def epochs(surveys: int, steps: int, least: int) -> int:
         return min(max(steps * batch // max(surveys, 1), least), 80)
 
-    layers: list[Settings] = [
-        {
-            "table": {
-                "members": 8,
-                "blocks": 2,
-                "dropout": 0.2,
-                "embedding": 16,
-                "directions": 8,
-                "member_losses": True,
-            },
-            "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": True, "cooccurrence": 0.5},
-            "training": {"batch": batch, "averaging": True, "patience": 6},
-            "near": {"epochs": epochs(pa, 1200, 15), "neighbors": False},
-            "far": {
-                "epochs": epochs(pa + po, 1200, 3),
-                "rate": 1e-3,
-                "second_epochs": epochs(pa, 200, 5),
-                "second_rate": 3e-4,
-            },
-            "decoding": {"rule": "blend"},
-        }
-    ]
-    if lead <= SMALL_SURVEYS:
-        layers.append({
-            "image": {"backbone": "swin_tiny_patch4_window7_224.ms_in1k"},
-            "table": {"width": 256, "summaries": True, "noise": 0.1},
-            "training": {"weight_decay": 0.5},
-            "near": {"rate": 4e-3},
-            "far": {"rate": 4e-3, "second_rate": 1e-3, "models": 5 if pa + po <= SMALL_SURVEYS else 1},
-            "decoding": {"trees": 300},
-        })  # fmt: skip
-    if lead <= SMALL_SURVEYS or not gpu:
-        cubes = {"backbone": "swin" if lead > FEW_SURVEYS else "none", "width": 24, "depths": [1, 1], "heads": [2, 4]}
-        layers.append({"cubes": cubes, "fusion": {"width": 64, "heads": 2, "blocks": 1}})
-    if not gpu:
-        layers.append({"image": {"backbone": "resnet18.a1_in1k"}})
-    return merge(*layers)
+    return {
+        "training": {"batch": batch},
+        "near": {
+            "epochs": epochs(sizes.pa, 1200, 6 if sizes.pa > SMALL_SURVEYS and sizes.species <= FEW_OUTPUTS else 15)
+        },
+        "far": {"epochs": epochs(sizes.pa + sizes.po, 1200, 3), "second_epochs": epochs(sizes.pa, 200, 5)},
+    }
 
 
 def read_settings(config: FilePath | Settings | None) -> Settings:
@@ -83,14 +119,17 @@ def read_settings(config: FilePath | Settings | None) -> Settings:
         return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
 
 
-def resolve(preset: str, settings: Settings, *, pa: int = 0, po: int = 0, gpu: bool = False) -> Config:
-    """A preset, for so many PA and PO surveys, under the user's `settings`."""
+def resolve(preset: str, settings: Settings, sizes: Sizes | None = None) -> Config:
+    """A preset, for data of these `sizes`, under the user's `settings`."""
     if preset not in PRESETS:
         raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    base = {"default": _default(pa, po, gpu), "paper": {}, "tiny": _TINY}[preset]
+    base = {"default": _default(sizes or Sizes()), "paper": {}, "tiny": _TINY}[preset]
     config = overlay(overlay(Config(), base), settings)
-    if "backbone" in (image := settings.get("image", {})):  # a preset's options belong to its own backbone
-        return overlay(config, {"image": {"options": image.get("options", {})}})
+    image, geography = settings.get("image", {}), settings.get("geography", {})
+    if "backbone" in image:  # a preset's options belong to its own backbone
+        config = overlay(config, {"image": {"options": image.get("options", {})}})
+    if "block_km" in geography:  # blocks of a stated size stay that size
+        config = overlay(config, {"geography": {"like_sites": geography.get("like_sites", False)}})
     return config
 
 

@@ -33,16 +33,31 @@ def write(
         suffix = scratch.suffix.lower()
         if suffix == ".parquet":
             _write_parquet(chunks, scratch, provenance)
-            return
-        table = pl.concat(chunks)
-        if suffix != ".csv" and not {"lon", "lat"} <= set(table.columns):
-            raise InputError(f"{path}: the table has no longitude and latitude; write .csv or .parquet")
-        texts = [name for name, dtype in table.schema.items() if dtype in (pl.String, pl.List(pl.String))]
-        table = table.with_columns(lists.join(column) for column in table if column.dtype == pl.List)
-        if suffix == ".csv":
-            table.with_columns(lists.defuse(table[name]) for name in texts).write_csv(scratch)
+        elif suffix == ".csv":
+            _write_csv(chunks, scratch)
         else:
-            _write_vector(geo_frame(table, shapes), scratch)
+            table = pl.concat(chunks)
+            if not {"lon", "lat"} <= set(table.columns):
+                raise InputError(f"{path}: the table has no longitude and latitude; write .csv or .parquet")
+            _write_vector(geo_frame(_with_lists_joined(table), shapes), scratch)
+
+
+def _with_lists_joined(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(lists.join(column) for column in table if column.dtype == pl.List)
+
+
+def _write_csv(chunks: Iterable[pl.DataFrame], path: Path) -> None:
+    chunks = iter(chunks)
+    first = next(chunks)
+    if pl.List in first.dtypes:  # how lists are joined depends on all of them
+        first = pl.concat([first, *chunks])
+    texts = [name for name, dtype in first.schema.items() if dtype in (pl.String, pl.List(pl.String))]
+    with path.open("wb") as file:
+        for chunk in chain([first], chunks):
+            table = _with_lists_joined(chunk)
+            table = table.with_columns(lists.defuse(table[name]) for name in texts)
+            table.columns = lists.defuse(pl.Series(table.columns)).to_list()
+            table.write_csv(file, include_header=chunk is first)
 
 
 def geo_frame(table: pl.DataFrame, shapes: Shapes | None = None) -> "geopandas.GeoDataFrame":
@@ -100,6 +115,8 @@ def read_provenance(path: FilePath) -> dict[str, Any]:
     return found
 
 
-def write_table(table: pl.DataFrame, path: FilePath, provenance: dict[str, Any] | None = None) -> None:
-    """Save any table as `.parquet` or `.csv` or, if it has `lon` and `lat`, as `.gpkg` or `.geojson`."""
-    write([table], path, provenance or {})
+def write_table(
+    table: pl.DataFrame | Iterable[pl.DataFrame], path: FilePath, provenance: dict[str, Any] | None = None
+) -> None:
+    """Save any table, or its consecutive chunks, as `.parquet` or `.csv` or, with `lon` and `lat`, as a GIS file."""
+    write([table] if isinstance(table, pl.DataFrame) else table, path, provenance or {})

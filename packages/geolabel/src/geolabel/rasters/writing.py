@@ -28,6 +28,7 @@ def write_raster(
     dtype: Any,
     nodata: float | None,
     scale: float | None = None,
+    software: str | None = None,
     threads: int | None = None,
 ) -> Iterator[Callable[[Window, np.ndarray], None]]:
     """Yield `write(window, values)`, for values of shape (bands, rows, columns). The file appears whole or not at all.
@@ -39,6 +40,7 @@ def write_raster(
         dtype: The type that values are given and stored in.
         nodata: The value of cells that have none, or are never written.
         scale: What readers multiply the stored values by.
+        software: The program to name in the file's tags.
         threads: For compression. By default, every core.
 
     >>> import geolabel, numpy as np, tempfile
@@ -75,6 +77,8 @@ def write_raster(
     turn = threading.Lock()
     with whole(path) as scratch, rasterio.Env(**cache), rasterio.open(scratch, "w", **profile) as dataset:
         dataset.descriptions = [str(band) for band in bands]
+        if software is not None:
+            dataset.update_tags(TIFFTAG_SOFTWARE=software)
         if scale is not None:
             dataset.scales = [scale] * len(bands)
 

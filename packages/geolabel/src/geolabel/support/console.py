@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
 from geolabel.support.errors import InputError
+from geolabel.support.options import READ_HELP, ReadOptions
 from geolabel.support.progress import Printer
 
 Options = dict[str, Any]
@@ -23,6 +24,18 @@ def wrote(result: Any, options: Options) -> None:
     """Print a result's summary, and where it went."""
     paths = result if isinstance(result, list) else [options["output"]]
     print(*getattr(result, "summary", []), f"Wrote {' and '.join(map(str, paths))}", sep="\n")
+
+
+READING = [
+    inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind, typer.Option(help=READ_HELP[name])],
+    )
+    for name, kind in get_type_hints(ReadOptions).items()
+]
+"""The options of every command that reads a user's tables."""
 
 
 class CommandLine:

@@ -12,7 +12,7 @@ from tighnari_model.presets import Settings
 # A setting, the values of it that switch others off, and those others.
 _SWITCHES: list[tuple[str, tuple[object, ...], list[str]]] = [
     ("decoding.rule", ("blend",), ["*.vote_k", "*.vote_share", "decoding.far_thresholds"]),
-    ("decoding.rule", ("threshold",), ["decoding.trees", "decoding.soft_vote_k"]),
+    ("decoding.rule", ("threshold",), ["decoding.trees", "decoding.smooth", "decoding.soft_vote_k"]),
     ("image.backbone", ("none",), ["image.*"]),
     ("image.pretrained", (False,), ["image.max_rate"]),
     ("cubes.backbone", ("none", "resnet18"), ["cubes.*"]),

@@ -18,8 +18,10 @@ from tighnari_model.commands.train import train
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.store import Store, modality_of
 from tighnari_model.folders import claim
+from tighnari_model.ingest.predictors import Predictors
 from tighnari_model.ingest.surveys import read_surveys
 from tighnari_model.model import Model
+from tighnari_model.query import Query
 
 log = logging.getLogger(__name__)
 _NEEDS = {"images": "images", "cubes": "cubes", "fusion": "images or cubes", "data": "PO records"}
@@ -30,7 +32,8 @@ _BARE = {
     "near": {"models": 1},
     "far": {"models": 1},
     "table": {"summaries": False},
-    "decoding": {"trees": 0, "soft_vote_k": 0},
+    "geography": {"like_sites": False},
+    "decoding": {"trees": 0, "smooth": False, "soft_vote_k": 0},
 }
 _DATA: dict[str, presets.Settings] = {
     "PA only": {"training": {"scheme": "pa"}},
@@ -87,7 +90,7 @@ def ablate(
                 log.info("%s: %s, seed %d", name, variant, seed)
                 model = folder / "models" / re.sub(r"\W+", "-", f"{name} {variant} {seed}")
                 train(store=store, pa=training, po=records, preset=preset, config=effective, seed=seed, output=model)
-                scores = _score(Model(model), opened, held_out, near)
+                scores = _score(Model(model), Predictors(opened, [], None, []), held_out, near)
                 runs.append({"comparison": name, "variant": variant, "seed": seed, **scores})
         figures = pl.exclude("comparison", "variant", "seed").cast(pl.Float64)
         by_variant = pl.DataFrame(runs).group_by("comparison", "variant", maintain_order=True)
@@ -127,14 +130,19 @@ def _variants(
     }
 
 
-def _score(model: Model, store: Store, truth: Surveys, near: np.ndarray) -> dict[str, float | None]:
+def _score(model: Model, predictors: Predictors, truth: Surveys, near: np.ndarray) -> dict[str, float | None]:
     """F1 by side, and the cross-entropy for each survey and species."""
     species, scores, loss = len(model.vocabulary), [], 0.0
     labels = Sparse.of(truth.table.to_arrow(), model.folder.vocabulary)
-    for answer in model.answers(model.read_sites(Surveys(truth.table.drop("species")), store, "pa"), store, "pa"):
+    query = Query.read(
+        model, predictors, Surveys(truth.table.drop("species")), set_name="pa", trust=model.folder.schema.columns
+    )
+    sites = model.sites(query.places, query.features(slice(None)), "surveyed")
+    for answer in model.answers(model.ensemble("surveyed"), sites, lists=True):
+        assert answer.listed is not None
         listed = geolabel.Labels.from_mask(answer.listed, model.vocabulary).column()
         scores.append(geolabel.f1_per_survey(listed, truth.table["species"][answer.rows]))
         # Species that only the held-out surveys have are numbered -1, and so fall in the spare column.
         present = labels.dense(np.arange(answer.rows.start, answer.rows.stop), species + 1)[:, :species] > 0
-        loss -= np.log(np.where(present, answer.probabilities, 1 - answer.probabilities).clip(1e-7)).sum(dtype=float)
+        loss -= np.log(np.where(present, answer.values, 1 - answer.values).clip(1e-7)).sum(dtype=float)
     return geolabel.mean_by_side(np.concatenate(scores), near) | {"bce": loss / (len(near) * species)}

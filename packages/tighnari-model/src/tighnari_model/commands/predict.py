@@ -1,71 +1,109 @@
-"""`predict`: species lists and probabilities, as files."""
+"""`predict`: species lists and probabilities."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Literal, Unpack
 
 import geolabel
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 from geolabel import Surveys
-from geolabel.support.errors import InputError
+from geolabel.support.errors import InputError, name_of
 from geolabel.support.files import check_output, whole
-from geolabel.support.options import FilePath, Source
+from geolabel.support.options import FilePath, ReadOptions, Source
 
-from tighnari_model.data.store import PLACE, Store
+from tighnari_model.checks.outlook import choose_outlook
+from tighnari_model.data.store import PLACE
+from tighnari_model.hardware import threads_for_all
+from tighnari_model.ingest.arguments import as_list, labelled
+from tighnari_model.ingest.predictors import Predictors
 from tighnari_model.ingest.surveys import read_surveys
-from tighnari_model.model import Answer, Model
+from tighnari_model.model import Model
+from tighnari_model.prediction import Prediction
+from tighnari_model.query import Query
 
-_ROW_GROUP_CELLS = 1 << 26
+_GEOPACKAGE_COLUMNS = 1990  # SQLite's limit is 2,000
+
+
+class Predictions(Surveys):
+    """Each site's `species`, with the sites' own columns. `probabilities` is there if it was asked for."""
+
+    probabilities: pl.DataFrame | None = None
 
 
 def predict(
     model: FilePath,
     *,
-    store: FilePath,
     sites: Source | None = None,
+    rasters: Any = None,
+    features: Any = None,
+    store: FilePath | None = None,
+    probabilities: FilePath | Literal[True] | None = None,
+    species: str | int | Iterable[str | int] | None = None,
+    scenario: bool | None = None,
+    trust: str | Iterable[str] | None = None,
     votes: Source | None = None,
-    probabilities: FilePath | None = None,
     member: str | None = None,
     set: str = "sites",
+    categorical: str | Iterable[str] | None = None,
     device: str = "auto",
+    threads: int | None = None,
     output: FilePath | None = None,
-) -> Surveys:
-    """Predict each site's species.
+    **options: Unpack[ReadOptions],
+) -> Predictions:
+    """Predict each site's species. A site with no predictor at all is left blank.
 
     Args:
-        model: A folder that `train` finished.
-        store: Any store that has the model's columns for these sites.
-        sites: The sites, or `geolabel partition`'s output for them. By default, the store's test sites.
+        model: A folder that `train` finished, or that `export` wrote.
+        sites: The sites, or `geolabel partition`'s output for them. By default, the store's test sites, or the
+            rows of the one table of features. Sites without ids are numbered by row.
+        rasters: Files, folders, patterns or NAME=FILE, whose layers are matched to the model's by name.
+        features: Tables of predictors for the sites.
+        store: A store that has the model's columns for the sites.
+        probabilities: A table file for the values, with a column per species, or True to keep them in the result.
+        species: The species that those columns are for. By default, all.
+        scenario: Whether the predictors are another time's, so that only the environment counts. By default,
+            that is judged from how they differ from the training ones at the same places.
+        trust: Inputs to take as they are, though they are missing or look like other units.
         votes: `geolabel vote`'s output, whose species are added in place of the model's own hard votes.
-        probabilities: A Parquet file for the calibrated probabilities, with a column per species.
-        member: Use one member alone: near, far, trees, pa-vote or po-vote.
+        member: Use one member alone: near, far, trees, smooth, pa-vote or po-vote.
         set: Whose sources to look the sites up in: sites, pa or po.
+        categorical: Class codes. Those of the model need not be named again.
         device: A torch device. By default, the best.
+        threads: By default, every core.
         output: `.csv` is the Kaggle form. `.parquet`, `.gpkg` and `.geojson` are survey tables.
     """
-    check_output(output, sites, votes, probabilities)
-    check_output(probabilities, sites, votes, suffixes=(".parquet",))
-    trained, opened = Model(model, device=device), Store.open(store)
-    if sites is None and (sites := opened.surveys(set)) is None:
-        raise InputError(f"{store}: it holds no list of sites; pass --sites")
-    places, vocabulary = trained.read_sites(sites, opened, set), trained.vocabulary
-    table, voted = places.select(PLACE), None
-    if votes is not None:
-        trained.decoder, voted = trained.decoder.without_hard_votes(), _votes(votes, table)
-    with nullcontext() if probabilities is None else whole(probabilities) as scratch:  # both outputs, or neither
-        answers = trained.answers(places, opened, set, member)
-        if scratch is not None:
-            answers = _saving(answers, table["survey_id"], vocabulary, scratch)
-        species = pl.concat(geolabel.Labels.from_mask(answer.listed, vocabulary).column() for answer in answers)
-        if voted is not None:
-            both = pl.List(pl.String) if voted.dtype != species.dtype else species.dtype
-            species = species.cast(both).list.set_union(voted.cast(both)).list.sort()
-        summary = f"{table.height:,} sites, {species.list.len().to_numpy().mean():.1f} species each"
-        origin = {"command": "predict", "parameters": {"member": member}, "inputs": {"sites": Surveys(table).digest}}
-        result = Surveys(table.with_columns(species), origin, [summary])
+    with threads_for_all(threads), ExitStack() as stack:
+        trained, reader = Model(model, device=device), stack.enter_context(geolabel.Reader(options))
+        classes = [*trained.folder.schema.categories, *as_list(categorical)]
+        predictors = Predictors.open(store, features, rasters, classes, options)
+        tables = [source for _, source in labelled(features)]
+        if sites is None:
+            sites = predictors.packed.surveys(set) or (tables[0] if len(tables) == 1 else None)
+        file = None if probabilities is True else probabilities
+        inputs = [sites, votes, tables, trained.folder.files, predictors.files]
+        check_output(output, file, *inputs)
+        check_output(file, *inputs)
+
+        query = Query.read(trained, predictors, sites, set_name=set, trust=as_list(trust), reader=reader)
+        outlook = choose_outlook(trained.folder, query.changes, scenario)
+        ensemble = trained.ensemble(outlook, member, hard_votes=votes is None)
+        places, site_rows = _own_columns(reader, sites, query.places)
+        voted = None if votes is None else _votes(votes, query.places)[site_rows]
+        columns = trained.find_species(as_list(species)) if probabilities else np.arange(0)
+        _check_width(file, len(columns) + places.width)
+
+        prediction = Prediction(query, ensemble, outlook)
+        values = prediction.run(places, site_rows, columns)
+        origin = {"command": "predict", "parameters": {"member": member, "outlook": outlook}, "inputs": {}}
+        kept = None
+        if file is None:
+            kept = pl.concat(values)
+        else:  # it appears only once the main output has
+            geolabel.write_table(values, stack.enter_context(whole(file)))
+        result = _result(places, prediction, voted, origin)
+        result.probabilities = kept if probabilities else None
         if output is not None and Path(output).suffix.lower() == ".csv":
             geolabel.write_table(result.table.select(surveyId="survey_id", predictions="species"), output)
         elif output is not None:
@@ -73,18 +111,26 @@ def predict(
     return result
 
 
-def _saving(answers: Iterable[Answer], ids: pl.Series, vocabulary: pl.Series, path: Path) -> Iterator[Answer]:
-    """Pass answers on, and save their probabilities. With thousands of columns, each row group is costly."""
-    columns = [(name, pa.float32()) for name in vocabulary.cast(pl.String)]
-    schema, held, start = pa.schema([("survey_id", ids[:0].to_arrow().type), *columns]), [], 0
-    with pq.ParquetWriter(path, schema, use_dictionary=False, write_statistics=False, compression="none") as writer:
-        for answer in answers:
-            held.append(answer.probabilities.T.copy())
-            stop = answer.rows.stop
-            if (stop - start) * len(vocabulary) >= _ROW_GROUP_CELLS or stop == len(ids):
-                writer.write_table(pa.table([ids[start:stop].to_arrow(), *np.hstack(held)], schema=schema))
-                held, start = [], stop
-            yield answer
+def _own_columns(reader: geolabel.Reader, sites: Source, places: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+    """The output's rows with the sites' own columns, and the row of `places` that each stands for."""
+    own = reader.own_columns(sites).drop(pl.selectors.nested(), "applicable", strict=False)
+    numbered = places.select("survey_id", site=pl.int_range(pl.len()))
+    if own.columns[0] == "row":
+        site_rows = own.select("survey_id").join(numbered, "survey_id", "left", maintain_order="left")["site"]
+        own = own.drop("survey_id").rename({"row": "survey_id"})
+    else:  # a long table has several rows for a site, and only the columns on which they agree are the site's
+        site_rows, own = numbered["site"], own.drop("lon", "lat")
+        if own["survey_id"].is_duplicated().any():
+            varying = own.group_by("survey_id").agg(pl.all().n_unique() > 1).drop("survey_id")
+            own = own.drop(column.name for column in varying if column.any()).unique("survey_id")
+        own = own.cast({"survey_id": places["survey_id"].dtype})
+        own = places.select(PLACE).join(own, "survey_id", "left", maintain_order="left")
+    return own.rename({"species": "site_species"}, strict=False), site_rows.to_numpy()
+
+
+def _check_width(file: FilePath | None, columns: int) -> None:
+    if file is not None and Path(file).suffix.lower() == ".gpkg" and columns > _GEOPACKAGE_COLUMNS:
+        raise InputError(f"{file}: a GeoPackage cannot hold {columns:,} columns: choose --species, or write Parquet")
 
 
 def _votes(source: Source, sites: pl.DataFrame) -> pl.Series:
@@ -92,5 +138,16 @@ def _votes(source: Source, sites: pl.DataFrame) -> pl.Series:
     votes = read_surveys(source, "predictions").table.select(text_id, "species")
     species = sites.select(text_id).join(votes, "survey_id", "left", maintain_order="left")["species"]
     if species.is_null().all():
-        raise InputError(f"{source}: it has a vote for none of the sites")
+        raise InputError(f"{name_of(source)}: it has a vote for none of the sites")
     return species.fill_null([])
+
+
+def _result(places: pl.DataFrame, prediction: Prediction, voted: pl.Series | None, origin: dict) -> Predictions:
+    lists = prediction.lists
+    if voted is not None:
+        both = voted.dtype if voted.dtype == lists["species"].dtype else pl.List(pl.String)
+        lists = lists.with_columns(pl.col("species").cast(both).list.set_union(voted.cast(both)).list.sort())
+    table = places.select(PLACE).hstack(lists).hstack(places.drop(PLACE))
+    lengths = table["species"].list.len().drop_nulls().to_numpy()
+    summary = [f"{table.height:,} sites, {lengths.mean():.1f} species each", *prediction.oddities.lines("sites")]
+    return Predictions(table, origin, summary)

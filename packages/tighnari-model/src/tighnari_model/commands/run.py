@@ -60,6 +60,6 @@ def run(
         train(store=store, vote_po=strict, preset=preset, config=settings, seed=seed, output=model)
         newest = max((store / "store.json").stat().st_mtime_ns, (model / "model.json").stat().st_mtime_ns)
         if not submission.exists() or submission.stat().st_mtime_ns < newest:
-            log.info(*predict(model, store=store, device=resolved.runtime.device, output=submission).summary)
+            log.info("\n".join(predict(model, store=store, device=resolved.runtime.device, output=submission).summary))
         write_run_page(model, store / "sites.parquet", folder / "report.html")
     return submission

@@ -9,7 +9,8 @@ import torch
 from geolabel.support.parallel import imap
 from torch import Tensor
 
-from tighnari_model.data.features import Features, Gathered
+from tighnari_model.data.features import Features
+from tighnari_model.data.gathered import Gathered
 from tighnari_model.data.labels import Sparse
 from tighnari_model.hardware import Hardware
 

@@ -1,70 +1,21 @@
 """Looking up a model's inputs for a list of surveys."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import torch
-from geolabel.support.errors import InputError, listing
+from geolabel.support.errors import InputError
 from geolabel.support.parallel import slices
 
+from tighnari_model.data.bands import band_order
+from tighnari_model.data.gathered import Gathered
 from tighnari_model.data.schema import Schema, Sets
 from tighnari_model.data.store import Source, Store, modality_of
 from tighnari_model.data.summaries import summarise
-from tighnari_model.data.tables import positions
 
 Found = list[tuple[Source, np.ndarray]]
 """The sources that serve a set, best first, each with its row for every survey of the set, or -1."""
-
-
-@dataclass(frozen=True)
-class Gathered:
-    """One array for all surveys, left where it lies: survey i is row `rows[i]` of `sources[which[i]]`."""
-
-    shape: list[int]
-    sources: list[Source]
-    which: np.ndarray
-    rows: np.ndarray
-
-    @cached_property
-    def present(self) -> np.ndarray:
-        return self.which >= 0
-
-    @cached_property
-    def _one_nodata(self) -> bool:
-        """Whether the sources mark gaps alike. If not, `take` brings them all to NaN."""
-        return len({source.nodata for source in self.sources}) == 1
-
-    @cached_property
-    def nodata(self) -> float | None:
-        return self.sources[0].nodata if self._one_nodata else None
-
-    @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*(source.values for source in self.sources)) if self._one_nodata else np.dtype("float32")
-
-    def take(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The arrays of `rows`. Those that are not `present` are zeros, and must be masked."""
-        out = np.empty((len(rows), *self.shape), self.dtype) if out is None else out
-        which = self.which[rows]
-        out[which < 0] = 0
-        for number, source in enumerate(self.sources):
-            own = which == number
-            if own.all() and source.values.dtype == self.dtype and source.nodata == self.nodata:
-                np.take(source.values, self.rows[rows], axis=0, out=out, mode="clip")
-            elif own.any():
-                values = source.values[self.rows[rows[own]]]
-                if source.nodata != self.nodata:
-                    values = np.where(values == source.nodata, np.nan, values)
-                out[own] = values
-        return out
-
-    def floats(self, values: torch.Tensor) -> torch.Tensor:
-        """Values as float32, with NaN for no-data."""
-        values = values.float()
-        return values if self.nodata is None else values.masked_fill(values == self.nodata, torch.nan)
 
 
 @dataclass(frozen=True)
@@ -74,49 +25,76 @@ class Features:
     schema: Schema
     table: np.ndarray
     arrays: dict[str, Gathered]
+    summaries: dict[str, slice] = field(default_factory=dict)
+    """The table's columns that summarise each array."""
 
     @classmethod
     def of(cls, store: Store, sets: Sets, schema: Schema) -> "Features":
-        found = {name: _find(store, name, surveys) for name, surveys in sets.items()}
-        arrays = {name: _gather(name, shape, found, sets) for name, shape in schema.shapes.items()}
-        table = np.vstack([_table(schema, found[name], surveys) for name, surveys in sets.items()])
-        if schema.summaries and arrays:
-            table = np.hstack([table, *(_summaries(name, array) for name, array in arrays.items())])
-        return cls(schema, table, arrays)
+        found = {name: [(own, own.rows(sets[name]["survey_id"])) for own in store.serving(name)] for name in sets}
+        arrays = {name: _gather(name, schema, found, sets) for name in schema.shapes}
+        parts = [np.vstack([_table(schema, found[name], surveys) for name, surveys in sets.items()])]
+        summaries = {}
+        for name, array in arrays.items() if schema.summaries else ():
+            start = sum(part.shape[1] for part in parts)
+            parts.append(_summaries(name, array))
+            summaries[name] = slice(start, start + parts[-1].shape[1])
+        return cls(schema, np.hstack(parts) if summaries else parts[0], arrays, summaries)
 
     def take(self, rows: np.ndarray) -> "Features":
-        arrays = {name: replace(own, which=own.which[rows], rows=own.rows[rows]) for name, own in self.arrays.items()}
-        return Features(self.schema, self.table[rows], arrays)
+        return replace(
+            self, table=self.table[rows], arrays={name: own.subset(rows) for name, own in self.arrays.items()}
+        )
+
+    def without_position(self) -> "Features":
+        table = self.table.copy()
+        table[:, self.schema.position] = np.nan
+        return replace(self, table=table)
+
+    @property
+    def named(self) -> np.ndarray:
+        """The table's numeric columns, and then its classes by number. A class that training never saw is -1."""
+        return self.table[:, : len(self.schema.columns)]
+
+    @property
+    def has_predictors(self) -> np.ndarray:
+        """A mask of the surveys that have anything but their position."""
+        return np.any([np.isfinite(self.named).any(axis=1), *(own.present for own in self.arrays.values())], axis=0)
+
+    def unseen_classes(self) -> dict[str, int]:
+        """How many surveys have a class that training never saw, for each column in which any has."""
+        counts = (self.named[:, len(self.schema.numeric) :] < 0).sum(axis=0).tolist()
+        return {name: count for name, count in zip(self.schema.categories, counts, strict=True) if count}
 
     def __len__(self) -> int:
         return len(self.table)
 
 
-def _find(store: Store, set_name: str, surveys: pa.Table) -> Found:
-    ids = surveys["survey_id"]
-    found = [(source, source.rows(ids)) for source in store.serving(set_name)]
-    lacking = np.ones(len(ids), bool)
-    for _, rows in found:
-        lacking &= rows < 0
-    if lacking.any():
-        examples = listing(ids.filter(lacking)[:5].to_pylist())
-        raise InputError(f"{store.folder}: it has nothing for {lacking.sum():,} surveys of set {set_name}: {examples}")
-    return found
-
-
 def _table(schema: Schema, found: Found, surveys: pa.Table) -> np.ndarray:
-    column_of = {name: number for number, name in enumerate(schema.columns)}
-    table = np.full((len(surveys), len(column_of) + schema.directions), np.nan, np.float32)
+    table = np.full((len(surveys), len(schema.columns) + schema.directions), np.nan, np.float32)
     for source, rows in reversed(found):
-        for name in column_of.keys() & source.columns:
-            values: Any = source.index[name].take(rows[rows >= 0])
+        supplied = np.flatnonzero(rows >= 0)
+        for number, name in enumerate(schema.columns):
+            column = source.column(name)
+            if column is None:
+                continue
+            values = column.take(rows[supplied]).combine_chunks()
             if name in schema.categories:
-                values = positions(values, pa.array(schema.categories[name], pa.large_string()))
-            elif not pa.types.is_floating(values.type):
+                table[supplied, number] = _class_numbers(values, schema.categories[name])
+            elif pa.types.is_floating(values.type):
+                table[supplied, number] = values.to_numpy(zero_copy_only=False)
+            else:
                 raise InputError(f"column {name!r} of {source.name} holds categories, but the model has it as numbers")
-            table[rows >= 0, column_of[name]] = values
     table[:, schema.position] = _position(schema, surveys)
     return table
+
+
+def _class_numbers(values: pa.Array, classes: list[str]) -> np.ndarray:
+    """Each value's place among the classes, in any case. It is -1 for an unknown class, and NaN for a gap."""
+    number_of = {name.lower(): at for at, name in enumerate(classes)} | {name: at for at, name in enumerate(classes)}
+    encoded = values.dictionary_encode()
+    names = encoded.dictionary.cast(pa.large_string()).to_pylist()
+    numbers = [number_of.get(name, number_of.get(name.lower(), -1)) for name in names]
+    return np.array([*numbers, np.nan])[encoded.indices.fill_null(-1).to_numpy()]
 
 
 def _position(schema: Schema, surveys: pa.Table) -> np.ndarray:
@@ -128,9 +106,9 @@ def _position(schema: Schema, surveys: pa.Table) -> np.ndarray:
     return np.outer(east, np.cos(angles)) + np.outer(north, np.sin(angles))
 
 
-def _gather(name: str, shape: list[int], found: dict[str, Found], sets: Sets) -> Gathered:
+def _gather(name: str, schema: Schema, found: dict[str, Found], sets: Sets) -> Gathered:
     sources: list[Source] = []
-    parts = []
+    parts, shape = [], schema.shapes[name]
     for set_name, surveys in sets.items():
         which, at = np.full((2, len(surveys)), -1)
         for source, rows in reversed(found[set_name]):
@@ -142,7 +120,9 @@ def _gather(name: str, shape: list[int], found: dict[str, Found], sets: Sets) ->
                 sources.append(source)
             which[rows >= 0], at[rows >= 0] = sources.index(source), rows[rows >= 0]
         parts.append((which, at))
-    return Gathered(shape, sources, *np.hstack(parts))
+    which, at = np.hstack(parts)
+    orders = [band_order(name, schema.bands.get(name), source.bands) for source in sources]
+    return Gathered(shape, sources, which, at, orders)
 
 
 def _summaries(name: str, array: Gathered) -> np.ndarray:

@@ -30,6 +30,10 @@ class Sparse:
         return cls(offsets.astype(np.int64), columns, weights.astype(np.float32))
 
     @classmethod
+    def empty(cls, rows: int) -> "Sparse":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+    @classmethod
     def stack(cls, parts: list["Sparse"]) -> "Sparse":
         lengths = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
         return cls(

@@ -41,6 +41,10 @@ class HeldOut:
         """How many rows every member has scored."""
         return min(len(own) for own in self.scores.values())
 
+    def take(self, rows: np.ndarray) -> "HeldOut":
+        scores = {name: own[rows] for name, own in self.scores.items()}
+        return HeldOut(scores, self.labels[rows], self.distance_km[rows], self.po_only)
+
     def question(self, only: str | None = None) -> Question:
         """The shared rows, as sites to decode."""
         return Question(lambda name, rows: self.scores[name][rows], self.distance_km[: self.shared_rows], only)
@@ -83,6 +87,19 @@ class Decoder(ABC):
     @abstractmethod
     def __call__(self, question: Question) -> tuple[Tensor, Tensor]:
         """Calibrated probabilities, and the mask of the species to list. Both are (site, species)."""
+
+    @property
+    def members(self) -> list[str]:
+        """The members that it asks."""
+        return list(self.curves)
+
+    @abstractmethod
+    def probabilities(self, question: Question) -> Tensor:
+        """The probabilities alone."""
+
+    def for_species(self, species: np.ndarray) -> Self:
+        """This decoder, for scores of only these positions in the vocabulary."""
+        return self
 
     def without_hard_votes(self) -> Self:
         """This decoder, for a user who brings their own votes."""

@@ -46,7 +46,7 @@ class Blended(Decoder):
         found = labels.flatten()[pairs]
         sampled = {name: own.flatten()[pairs] for name, own in held_out.scores.items()}
 
-        curves = {name: fit_curve(own, found, importance) for name, own in sampled.items()}
+        curves = {name: fit_curve(own, found, importance, len(labels)) for name, own in sampled.items()}
         calibrated = torch.stack([calibrate(own, curves[name]) for name, own in sampled.items()])
         farness = _farness(question.distance_km, radius_km)[pairs // labels.shape[1]]
         weights = fit_weights(calibrated, farness, found, importance)
@@ -54,7 +54,7 @@ class Blended(Decoder):
             radius_km,
             curves,
             weights=dict(zip(sampled, weights.tolist(), strict=True)),
-            final=fit_curve(blend(calibrated, farness, weights), found, importance),
+            final=fit_curve(blend(calibrated, farness, weights), found, importance, len(labels)),
             po_only=[],
             allow_empty=bool((labels.sum(dim=1) == 0).any()),
         )
@@ -70,6 +70,9 @@ class Blended(Decoder):
     def __call__(self, question: Question) -> tuple[Tensor, Tensor]:
         probabilities = self.probabilities(question)
         return probabilities, expected_f1(probabilities, self.size_scale, self.allow_empty)
+
+    def for_species(self, species: np.ndarray) -> Self:
+        return replace(self, po_only=np.flatnonzero(np.isin(species, self.po_only)).tolist())
 
     def probabilities(self, question: Question) -> Tensor:
         if question.only is not None:

@@ -41,8 +41,8 @@ def _minimise(parameters: Tensor, loss: Callable[[], Tensor]) -> None:
     optimiser.step(closure)
 
 
-def fit_curve(scores: Tensor, labels: Tensor, weights: Tensor) -> list[float]:
-    """The curve of least log loss, kept smooth where the pairs say little."""
+def fit_curve(scores: Tensor, labels: Tensor, weights: Tensor, surveys: int) -> list[float]:
+    """The curve of least log loss. Where the pairs or their `surveys` are few, it stays smooth and near the identity."""
     # Pairs whose logits agree to a fiftieth are pooled, which makes the fit instant.
     bins, which = (scores.logit(1e-7) * 50).round().unique(return_inverse=True)
     total, found = (torch.zeros(len(bins)).index_add_(0, which, part) for part in (weights, weights * labels))
@@ -55,7 +55,8 @@ def fit_curve(scores: Tensor, labels: Tensor, weights: Tensor) -> list[float]:
     def loss() -> Tensor:
         p = calibrate((bins / 50).sigmoid(), curve()).clamp(1e-12, 1 - 1e-6)
         misfit = functional.binary_cross_entropy(p, (found / total).clamp(0, 1), total, reduction="sum")
-        return (misfit + 10 * parameters[1:].diff().square().sum()) / positives
+        roughness, departure = parameters[1:].diff().square().sum(), parameters.square().sum()
+        return (misfit + 10 * roughness) / positives + departure / positives.clamp(max=surveys)
 
     _minimise(parameters, loss)
     return curve().tolist()

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LONGEST = 200
+_FIRST_LOOK = 200
 _MIN_K = (0, 1, 2, 3, 5, 8, 10, 12, 15, 20)
-_MAX_K = (3, 5, 10, 15, 20, 25, 30, 40, 60, 100, LONGEST)
+_MAX_K = (3, 5, 10, 15, 20, 25, 30, 40, 60, 100, 200, 300, 400, 600, 800, 1200, 2000, 4000)
 
 
-def _ranked(scores: Tensor) -> tuple[Tensor, Tensor]:
-    return scores.topk(min(LONGEST, scores.shape[1]), dim=1)
+def _ranked(scores: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    return scores.topk(min(most, scores.shape[1]), dim=1)
 
 
 def _prefixes(scores: Tensor, ranking: Tensor, lengths: Tensor) -> Tensor:
@@ -40,16 +40,17 @@ class TopK:
     max_k: int
 
     def __call__(self, scores: Tensor) -> Tensor:
-        best, ranking = _ranked(scores)
+        best, ranking = _ranked(scores, self.max_k)
         return _prefixes(scores, ranking, (best > self.threshold).sum(dim=1).clamp(self.min_k, self.max_k))
 
     @classmethod
     def fit(cls, scores: Tensor, labels: Tensor, low: float, high: float) -> "TopK":
         """The settings with the best mean F1, by grid search over thresholds from `low` to `high`."""
-        best, ranking = _ranked(scores)
+        longest = max(2 * int(labels.sum(dim=1).max()), _FIRST_LOOK)
+        best, ranking = _ranked(scores, longest)
         hits = torch.nn.functional.pad(labels.gather(1, ranking).cumsum(dim=1), (1, 0))
         f1_by_length = f1(hits, torch.arange(hits.shape[1]) + labels.sum(dim=1, keepdim=True))
-        limits = [(least, most) for least, most in product(_MIN_K, _MAX_K) if least <= most]
+        limits = [(least, most) for least, most in product(_MIN_K, _MAX_K) if least <= most <= longest]
         least, most = torch.tensor(limits).T
         results: dict[TopK, float] = {}
         for threshold in np.linspace(low, high, round(abs(high - low) / 0.01) + 1).round(4).tolist():
@@ -66,11 +67,16 @@ def expected_f1(probabilities: Tensor, size_scale: float = 1.0, allow_empty: boo
     The expected size of the true list is the probabilities' sum times `size_scale`. With `allow_empty`, the
     empty list competes too, with the chance that the site has no species.
     """
-    best, ranking = _ranked(probabilities)
     size = size_scale * probabilities.sum(dim=1, keepdim=True)
-    gain = 2 * best.cumsum(dim=1) / (torch.arange(1, best.shape[1] + 1, device=best.device) + size)
     empty = torch.log1p(-probabilities).sum(dim=1, keepdim=True).exp() if allow_empty else -torch.ones_like(size)
-    return _prefixes(probabilities, ranking, torch.cat([empty, gain], dim=1).argmax(dim=1))
+    most = _FIRST_LOOK
+    while True:
+        best, ranking = _ranked(probabilities, most)
+        gain = 2 * best.cumsum(dim=1) / (torch.arange(1, best.shape[1] + 1, device=best.device) + size)
+        lengths = torch.cat([empty, gain], dim=1).argmax(dim=1)
+        if most >= probabilities.shape[1] or not (lengths == most).any():
+            return _prefixes(probabilities, ranking, lengths)
+        most *= 4
 
 
 def commonest(frequencies: np.ndarray) -> Tensor:

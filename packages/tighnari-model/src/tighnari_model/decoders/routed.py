@@ -50,7 +50,7 @@ class Routed(Decoder):
         for name, scores in experts.items():
             labels = held_out.labels[: len(scores)]
             pairs, weights = sample_pairs(scores, labels)
-            curves[name] = fit_curve(scores.flatten()[pairs], labels.flatten()[pairs], weights)
+            curves[name] = fit_curve(scores.flatten()[pairs], labels.flatten()[pairs], weights, len(labels))
 
         routes = {}
         for side, rows in _sides(held_out.distance_km, config.geography.radius_km).items():
@@ -78,6 +78,13 @@ class Routed(Decoder):
             lists.append(chosen)
         order = torch.from_numpy(np.argsort(np.concatenate(list(sides.values()))))
         return torch.cat(probabilities)[order], torch.cat(lists)[order]
+
+    def probabilities(self, question: Question) -> Tensor:
+        return self.without_hard_votes()(question)[0]
+
+    @property
+    def members(self) -> list[str]:
+        return [*self.curves, *(route.vote for route in self.routes.values() if route.vote)]
 
     def _route(self, side: str, only: str | None) -> Route:
         """An expert that is used alone takes the route that was tuned for it, without the vote."""

@@ -10,9 +10,9 @@ from geolabel.support.options import Source
 log = logging.getLogger(__name__)
 
 
-def read_surveys(source: Source, kind: Any = "surveys") -> Surveys:
+def read_surveys(source: Source, kind: Any = "surveys", reader: geolabel.Reader | None = None) -> Surveys:
     """A survey table. How it was read is logged, unless it is geolabel's own."""
-    surveys = geolabel.Reader({}).read(source, kind)
+    surveys = (reader or geolabel.Reader({})).read(source, kind)
     if not (isinstance(source, Surveys) or surveys.provenance):
         log.info("\n".join(surveys.summary))
     return surveys

@@ -1,7 +1,6 @@
 """Extra trees for many species at once, grown by scikit-learn and kept as plain arrays."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 from geolabel.support.compiling import kernel
@@ -29,6 +28,29 @@ def _descend(x: np.ndarray, roots: np.ndarray, splits: np.ndarray, thresholds: n
                 side = np.uint32(1 + (x[row, np.uint32(splits[node, 0])] > thresholds[node]))
                 nodes[row], moving[np.uint32(count)] = splits[node, side], row
                 count += splits[np.uint32(nodes[row]), 0] >= 0
+
+
+@kernel
+def _average(
+    first: np.ndarray, last: np.ndarray, members: np.ndarray, offsets: np.ndarray, species: np.ndarray, out: np.ndarray
+) -> None:
+    """Add to `out` the mean labels in each row's leaves, whose surveys are `members[first:last]` (row, tree).
+
+    SciPy's two sparse products give the same, and take three times as long.
+    """
+    shares, met = np.zeros(len(offsets), np.float32), np.empty(len(offsets), np.uint32)
+    for row in range(len(first)):
+        count, own = 0, out[row]
+        for tree in range(first.shape[1]):
+            share = np.float32(1 / ((last[row, tree] - first[row, tree]) * first.shape[1]))
+            for at in range(np.uint64(first[row, tree]), np.uint64(last[row, tree])):
+                survey = met[np.uint32(count)] = np.uint32(members[at])
+                count += shares[survey] == 0
+                shares[survey] += share
+        for survey in met[:count]:
+            share, shares[survey] = shares[survey], 0
+            for at in range(np.uint64(offsets[survey]), np.uint64(offsets[survey + 1])):
+                own[np.uint32(species[at])] += share
 
 
 @dataclass
@@ -68,27 +90,24 @@ class Forest:
             species=y.indices.astype(np.int32),
         )
 
-    @cached_property
-    def _shares(self) -> sparse.csr_matrix:
-        """(node, survey): each survey's share of its leaf, and of the forest."""
-        sizes = np.diff(self.starts)
-        shares = np.repeat(1 / (sizes.clip(1) * len(self.roots)).astype(np.float32), sizes)
-        return sparse.csr_matrix((shares, self.members, self.starts))
+    def for_species(self, species: np.ndarray, vocabulary: int) -> "Forest":
+        """The same trees, with only some species, numbered in turn."""
+        ones = np.ones(len(self.species), np.float32)
+        labels = sparse.csr_array((ones, self.species, self.offsets), (len(self.offsets) - 1, vocabulary))[:, species]
+        return replace(self, offsets=labels.indptr.astype(np.int64), species=labels.indices.astype(np.int32))
 
     def scores(self, x: np.ndarray, species: int) -> np.ndarray:
         """The mean over the trees of the labels in each row's leaf. (row, species)"""
-        shares, ones = self._shares, np.ones(len(self.species), np.float32)
-        labels = sparse.csr_matrix((ones, self.species, self.offsets), (len(self.offsets) - 1, species))
+        out = np.zeros((len(x), species), np.float32)
 
-        def score(part: slice) -> np.ndarray:
+        def fill(part: slice) -> None:
             leaves = np.empty((len(self.roots), len(x[part])), np.int32)
             _descend(np.ascontiguousarray(x[part]), self.roots, self.splits, self.thresholds, leaves)
-            row_starts = np.arange(0, leaves.size + 1, len(leaves))
-            reached = (np.ones(leaves.size, np.float32), leaves.T.ravel(), row_starts)
-            return (sparse.csr_matrix(reached, (leaves.shape[1], shares.shape[0])) @ shares @ labels).toarray()
+            first, last = self.starts[leaves.T], self.starts[leaves.T + 1]
+            _average(first, last, self.members, self.offsets, self.species, out[part])
 
-        parts = slices(len(x), min(len(x) // thread_count(None) + 1, 1024))
-        return np.vstack(list(imap(score, parts, threads=None, task=None)))
+        list(imap(fill, slices(len(x), min(len(x) // thread_count(None) + 1, 1024)), threads=None, task=None))
+        return out
 
 
 def _targets(y: sparse.csr_array, seed: int) -> np.ndarray:

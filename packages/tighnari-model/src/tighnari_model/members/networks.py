@@ -1,8 +1,11 @@
 """An expert's networks, as a member."""
 
 from collections.abc import Iterable
+from copy import copy
+from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tighnari_model.data.batches import Loader
@@ -18,27 +21,33 @@ from tighnari_model.plan import Expert
 class Networks(Member):
     """The mean of one network for each fold. `training` has trained and saved them, on every process."""
 
-    def __init__(self, folder: ModelFolder, hardware: Hardware, expert: Expert) -> None:
-        super().__init__(folder, hardware)
+    def __init__(self, folder: ModelFolder, hardware: Hardware, species: np.ndarray, expert: Expert) -> None:
+        super().__init__(folder, hardware, species)
         self.expert, self.name, self.title = expert, expert.name, f"{expert.name} expert"
 
     def can_hold_out(self, fold: int) -> bool:
         return fold < self.expert.networks
 
     def fit(self, features: Features, fold: int | None) -> None:
-        self._take([] if fold is None else [fold])  # the finished member is only ever loaded
+        if fold is not None:
+            self._take([fold])
 
     def load(self) -> None:
         self._take(range(self.expert.networks))
 
     def _take(self, folds: Iterable[int]) -> None:
-        folder = self.folder
-        self.networks = [
-            Network.load(folder.network(self.name, fold), folder.config, folder.schema).to(self.hardware.device)
-            for fold in folds
-        ]
+        self.networks = []
+        for fold in folds:
+            network = Network.load(self.folder.network(self.name, fold), self.folder.config, self.folder.schema)
+            network.narrow(torch.from_numpy(self.species))
+            self.networks.append(network.to(self.hardware.device))
+
+    def of_fold(self, fold: int) -> Self:
+        member = copy(self)
+        member.networks = [self.networks[fold % len(self.networks)]]
+        return member
 
     def score(self, sites: Sites, rows: np.ndarray) -> Tensor:
         neighbors = sites.neighbors if self.expert.neighbors else None
         loader = Loader(sites.features, self.hardware, len(self.folder.vocabulary), neighbors=neighbors)
-        return mean_scores(self.networks, loader, rows)
+        return mean_scores(self.networks, loader, rows, len(self.species))

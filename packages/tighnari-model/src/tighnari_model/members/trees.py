@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import fields
+from typing import Self
 
 import numpy as np
 import torch
@@ -17,6 +18,10 @@ from tighnari_model.tensor_files import load_tensors, save_tensors
 class Trees(Member):
     name = title = "trees"
 
+    @property
+    def needs_place(self) -> bool:  # type: ignore[override]
+        return self.folder.schema.directions > 0
+
     def fit(self, features: Features, fold: int | None) -> None:
         folder = self.folder
         rows, trees = folder.training_rows(folder.lead_name, fold), folder.config.decoding.trees
@@ -31,16 +36,17 @@ class Trees(Member):
         return self.scaler(torch.from_numpy(features.table[rows])).numpy()
 
     def score(self, sites: Sites, rows: np.ndarray) -> Tensor:
-        scores = self.forest.scores(self._scaled(sites.features, rows), len(self.folder.vocabulary))
+        scores = self.forest.scores(self._scaled(sites.features, rows), len(self.species))
         return torch.from_numpy(scores).to(self.hardware.device)
 
-    def save(self) -> None:
+    def save(self, held_out: list[Self]) -> None:
         arrays = {field.name: torch.from_numpy(getattr(self.forest, field.name)) for field in fields(Forest)}
         save_tensors(self.folder.path / "trees.safetensors", arrays | self.scaler.state_dict(prefix="scaler/"))
 
     def load(self) -> None:
         saved, _ = load_tensors(self.folder.path / "trees.safetensors")
-        self.forest = Forest(**{field.name: saved[field.name].numpy() for field in fields(Forest)})
+        forest = Forest(**{field.name: saved[field.name].numpy() for field in fields(Forest)})
+        self.forest = forest.for_species(self.species, len(self.folder.vocabulary))
         columns = len(saved["scaler/knots"]) + len(self.folder.schema.categories)
         self.scaler = TableScaler(self.folder.schema, columns, saved["scaler/gaps"].tolist())
         self.scaler.load_state_dict({name: saved[f"scaler/{name}"] for name in self.scaler.state_dict()})

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from geolabel.support.parallel import slices
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -11,6 +12,7 @@ from tighnari_model.nn.losses import best_constant
 
 _ASSOCIATES = 8
 _FIT_PAIRS = 50_000_000
+_BLOCK_CELLS = 1 << 24
 
 
 class Head(nn.Module):
@@ -37,28 +39,46 @@ class Head(nn.Module):
         frequencies = torch.from_numpy((counts + 0.5) / (surveys + 1)).clamp(max=0.9)
         self.linear.bias.copy_(best_constant(frequencies, self.loss))
         if self.strength:
-            together = _together(labels, rows, species)
-            norms = together.diagonal().clamp(min=1).sqrt()
-            best = together.div_(norms).div_(norms[:, None]).fill_diagonal_(0).topk(self.associates.shape[1])
-            self.associates, self.affinity = best.indices, functional.normalize(best.values, p=1)
+            self.associates, cosines = _most_alike(labels, rows, species, self.associates.shape[1])
+            self.affinity = functional.normalize(cosines, p=1)
+
+    def _weight(self) -> Tensor:
+        weight: Tensor = self.linear.weight
+        if not self.strength:
+            return weight
+        borrowed = functional.embedding_bag(self.associates, weight, mode="sum", per_sample_weights=self.affinity)
+        return weight + self.strength * borrowed
 
     def forward(self, hidden: Tensor) -> Tensor:
-        weight: Tensor = self.linear.weight
-        if self.strength:
-            weight = weight + self.strength * functional.embedding_bag(
-                self.associates, weight, mode="sum", per_sample_weights=self.affinity
-            )
-        return functional.linear(hidden, weight, self.linear.bias)
+        return functional.linear(hidden, self._weight(), self.linear.bias)
+
+    @torch.no_grad()
+    def narrow(self, kept: Tensor) -> None:
+        """Keep only some outputs, with their associates' weights folded in."""
+        self.linear.weight = nn.Parameter(self._weight()[kept])
+        self.linear.bias = nn.Parameter(self.linear.bias[kept])
+        self.strength = 0.0
 
 
-def _together(labels: Sparse, rows: np.ndarray, species: np.ndarray) -> Tensor:
-    """How many of `rows`, or of an even sample of them, hold each pair of their `species`."""
-    lengths, together = np.diff(labels.offsets), torch.zeros(len(species), len(species))
-    rows, number = rows[:: int(np.square(lengths[rows]).sum()) // _FIT_PAIRS + 1], np.zeros(species.max() + 1, int)
+def _most_alike(labels: Sparse, rows: np.ndarray, species: np.ndarray, count: int) -> tuple[Tensor, Tensor]:
+    """For each of the `species` in `rows`, or in an even sample of them, the others most often found with it.
+
+    Returns their numbers and cosines. Species are taken a block at a time, so memory does not grow with their square.
+    """
+    pairs = int(np.square(np.diff(labels.offsets)[rows]).sum())
+    rows = rows[:: pairs // _FIT_PAIRS + 1]
+    number = np.zeros(species.max() + 1, int)
     number[species] = np.arange(len(species))
-    for part in np.array_split(rows, 16):
-        owner, first, _ = labels.entries(part)
-        entry, second, ones = labels.entries(part[owner])
-        cells = number[first][entry] * len(species) + number[second]
-        together.view(-1).index_add_(0, torch.from_numpy(cells), torch.from_numpy(ones))
-    return together
+    owner, found, _ = labels.entries(rows)
+    found = number[found]
+    norms = torch.from_numpy(np.bincount(found, minlength=len(species))).clamp(min=1).sqrt()
+    best = []
+    for block in slices(len(species), _BLOCK_CELLS // len(species) + 1):
+        together = torch.zeros(block.stop - block.start, len(species))
+        for entries in np.array_split(np.flatnonzero((found >= block.start) & (found < block.stop)), 16):
+            entry, other, ones = labels.entries(rows[owner[entries]])
+            cells = (found[entries][entry] - block.start) * len(species) + number[other]
+            together.view(-1).index_add_(0, torch.from_numpy(cells), torch.from_numpy(ones))
+        together.div_(norms).div_(norms[block, None]).diagonal(block.start).zero_()
+        best.append(together.topk(count))
+    return torch.cat([own.indices for own in best]), torch.cat([own.values for own in best])

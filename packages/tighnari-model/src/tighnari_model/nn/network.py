@@ -57,11 +57,14 @@ class Network(nn.Module):
     """
 
     species: Tensor
+    outputs: Tensor
+    """After `narrow`, where each output stands among the species wanted."""
 
     def __init__(self, config: Config, schema: Schema, sizes: Sizes, *, download: bool = False) -> None:
         super().__init__()
         built = (Branch.build(name, schema.shapes[name], config, download=download) for name in sizes.arrays)
         self.branches = [branch for branch in built if branch is not None]
+        self.position = schema.position
         self.config, self.sizes = config, replace(sizes, arrays=[branch.name for branch in self.branches])
         self.register_buffer("species", torch.zeros(sizes.species, dtype=torch.long))
         self.scalers = nn.ModuleList(branch.scaler for branch in self.branches)
@@ -104,9 +107,12 @@ class Network(nn.Module):
         species = np.unique(labels.entries(rows)[1])
         if not len(species):
             raise InputError("a fold's training surveys hold no species")
+        gaps = TableScaler.find_gaps(features, rows)
+        if config.table.hide_position and features.schema.directions:  # hidden is not the same as at the centre
+            gaps.append(features.schema.position.start)
         sizes = Sizes(
             columns=features.table.shape[1],
-            gaps=TableScaler.find_gaps(features, rows),
+            gaps=gaps,
             species=len(species),
             arrays=[name for name, array in features.arrays.items() if array.present[rows].any()],
             neighbors=neighbors,
@@ -187,6 +193,13 @@ class Network(nn.Module):
         """The submodels' mean output for a raw batch, from 0 to 1. (batch, species)"""
         logits = self(self.scale(raw))
         return torch.cat([logits[rows].float().sigmoid().mean(dim=1) for rows in tiles(logits)])
+
+    def narrow(self, wanted: Tensor) -> None:
+        """For prediction alone: give only the logits of the `wanted` species that this network knows."""
+        at = torch.searchsorted(self.species, wanted).clamp(max=len(self.species) - 1)
+        known = self.species[at] == wanted
+        self.head.narrow(at[known])
+        self.register_buffer("outputs", known.nonzero()[:, 0])
 
     def save(self, path: Path) -> None:
         save_tensors(path, self.state_dict(), {"sizes": json.dumps(asdict(self.sizes))})

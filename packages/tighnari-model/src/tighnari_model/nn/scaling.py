@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tighnari_model.data.features import Features, Gathered
+from tighnari_model.data.features import Features
+from tighnari_model.data.gathered import Gathered
 from tighnari_model.data.schema import Schema
 from tighnari_model.data.tables import thin
 
@@ -55,6 +56,12 @@ class TableScaler(nn.Module):
                 tied = knots[:, None] == knots
                 self.knots[at] = torch.from_numpy(knots)
                 self.scores[at] = torch.special.ndtri(torch.from_numpy(tied @ ranks / tied.sum(axis=1)))
+
+    def forget(self, columns: slice) -> None:
+        """Blank the quantiles of some numeric columns, which must then always be gaps."""
+        for at, column in enumerate(self.numbers):
+            if columns.start <= column < columns.stop:
+                self.knots[at], self.scores[at] = 0, 0
 
     def forward(self, table: Tensor) -> Tensor:
         numbers, codes = table[:, self.source].split([len(self.numbers), len(self.level)], dim=1)

@@ -14,15 +14,15 @@ from tighnari_model.nn.network import Network
 
 
 @torch.no_grad()
-def mean_scores(networks: Sequence[Network], loader: Loader, rows: np.ndarray) -> Tensor:
-    """Scores of shape (rows, vocabulary). A species that a network never saw scores 0 in it."""
+def mean_scores(networks: Sequence[Network], loader: Loader, rows: np.ndarray, species: int) -> Tensor:
+    """Scores (rows, species) of networks that were narrowed to those. One that a network never saw scores 0 in it."""
     hardware = loader.hardware
-    total = torch.zeros(len(rows), loader.species, device=hardware.device)
-    parts = slices(len(rows), 2048 if hardware.cuda else 256) if len(rows) else []
+    total = torch.zeros(len(rows), species, device=hardware.device)
+    parts = slices(len(rows), 4 * surveys_per_pass(networks[0], hardware)) if len(rows) else []
     for part, batch in zip(parts, loader(rows[part] for part in parts), strict=True):
         for network in networks:
             with hardware.autocast():
-                total[part].index_add_(1, network.species, network.scores(batch))
+                total[part].index_add_(1, network.outputs, network.scores(batch))
     return total / len(networks)
 
 

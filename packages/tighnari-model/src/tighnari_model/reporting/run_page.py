@@ -5,16 +5,14 @@ from typing import Any
 
 import geolabel
 import polars as pl
-import torch
 from geolabel.support import html
 from matplotlib.ticker import LogLocator, StrMethodFormatter
 
 from tighnari_model import geography
 from tighnari_model.data.tables import read_table
-from tighnari_model.hardware import Hardware
-from tighnari_model.members import members_of
+from tighnari_model.members import titles_of
 from tighnari_model.model_folder import ModelFolder
-from tighnari_model.reporting.curves import COLOURS, learning_curves
+from tighnari_model.reporting.learning import COLOURS, learning_curves
 
 Scores = dict[str, float | None]
 """F1 for all sites, the near and the far."""
@@ -43,7 +41,7 @@ def write_run_page(model: Path, sites: Path, path: Path, test: dict[str, Scores]
         html.section(
             "Validation",
             f"{validation.height:,} surveys in held-out blocks, {near.sum():,} of them within "
-            f"{radius_km:g} km of a training survey. The decoding was tuned on them, which flatters it a little.",
+            f"{radius_km:g} km of a training survey. The model's own report, in its folder, has each species.",
             html.table(header, f1_rows(scores, titles)),
         ),
         html.section(
@@ -85,10 +83,3 @@ def _by_distance(validation: pl.DataFrame, titles: dict[str, str], radius_km: fl
     axes.minorticks_off()
     html.legend(axes)
     return axes
-
-
-def titles_of(folder: ModelFolder) -> dict[str, str]:
-    """What pages call the baseline, each member and the mixture."""
-    members = members_of(folder, Hardware(torch.device("cpu"), bfloat16=False))
-    titles = {name: member.title for name, member in members.items()}
-    return {"commonest": "commonest species", **titles, "mixture": "mixture"}

@@ -24,7 +24,7 @@ _VALIDATION_ROWS = 20_000
 
 def train_experts(folder: ModelFolder, features: Features, hardware: Hardware) -> None:
     """Train every network that is not yet saved."""
-    labels = Sparse.stack([Sparse.of(table, folder.vocabulary) for table in folder.sets.values()])
+    labels = folder.labels
     loader = Loader(features, hardware, len(folder.vocabulary), labels=labels, effort=_effort(folder), resident=True)
     networks = [(expert, fold) for expert in folder.plan.experts for fold in range(expert.networks)]
     for number, (expert, fold) in enumerate(networks, 1):

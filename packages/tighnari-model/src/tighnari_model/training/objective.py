@@ -37,7 +37,8 @@ class Objective:
 
     def __call__(self, raw: Batch, rng: np.random.Generator) -> Tensor:
         """The training loss, summed over the batch."""
-        batch = self.network.scale(raw)
+        share = self.network.config.table.hide_position
+        batch = self.network.scale(hide_position(raw, self.network.position, share) if share else raw)
         if self.mixup:
             batch = mix(batch, float(rng.beta(self.mixup, self.mixup)))
         labels, counted = batch.labels, None
@@ -60,16 +61,25 @@ def validation_loss(network: Network, raw: Batch, hardware: Hardware) -> Tensor:
     return batch_loss(logits, raw.labels[:, network.species], network.config.loss, network.noticed(raw))
 
 
+def hide_position(raw: Batch, columns: slice, share: float) -> Batch:
+    """Take position and neighbours from a `share` of the surveys, so that the network can do without them."""
+    hidden = torch.rand(len(raw.table), 1, device=raw.table.device) < share
+    table = raw.table.clone()
+    table[:, columns] = table[:, columns].masked_fill(hidden, torch.nan)
+    return replace(raw, table=table, neighbors=None if raw.neighbors is None else raw.neighbors * ~hidden)
+
+
 def mix(batch: Batch, share: float) -> Batch:
-    """Mixup: each survey keeps the larger `share` of itself, and takes the rest from the one before it."""
+    """Mixup: each survey keeps the larger `share` of itself, and takes the rest from another, drawn at random."""
     borrowed = min(share, 1 - share)
+    partner = torch.randperm(len(batch.table), device=batch.table.device)
 
     def mixed(values: Tensor | None) -> Any:
-        return None if values is None else values.lerp(values.roll(1, 0), borrowed)
+        return None if values is None else values.lerp(values[partner], borrowed)
 
     arrays = {}
     for name, values in batch.arrays.items():
-        partner_has_it = batch.present[name].roll(1)
+        partner_has_it = batch.present[name][partner]
         arrays[name] = torch.where(partner_has_it[:, None, None, None], mixed(values), values)
     table, neighbors, labels = mixed(batch.table), mixed(batch.neighbors), mixed(batch.labels)
     return replace(batch, table=table, arrays=arrays, neighbors=neighbors, labels=labels)

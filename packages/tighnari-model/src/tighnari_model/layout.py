@@ -1,0 +1,116 @@
+"""Laying out a new model folder: its surveys with their folds, its species, its settings and its schema."""
+
+import logging
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import geolabel
+import polars as pl
+from geolabel import Surveys
+from geolabel.support.errors import InputError
+
+from tighnari_model import geography, presets
+from tighnari_model.checks.coverage import check_ids, check_names
+from tighnari_model.checks.identity import check_places
+from tighnari_model.checks.settings import check_effective
+from tighnari_model.config import Config, RuntimeSettings, TableSettings
+from tighnari_model.data.blanks import check_most_have_predictors
+from tighnari_model.data.features import Features
+from tighnari_model.data.labels import vocabulary_of
+from tighnari_model.data.schema import Schema
+from tighnari_model.folders import checksums, write_manifest
+from tighnari_model.intensity import FEW_SPECIES, effective_species
+from tighnari_model.model_folder import SAMPLED_SETS, ModelFolder
+from tighnari_model.request import Request
+
+log = logging.getLogger(__name__)
+
+
+def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
+    settings = presets.merge({"geography": {"patch_crs": request.store.patch_crs}}, request.settings)
+    sets = geography.training_sets(request.surveys, presets.resolve(request.preset, settings).geography)
+    sampled = [name for name in SAMPLED_SETS if name in sets]
+    shared_sources = check_places(request.store, {name: sets[name].table for name in sampled})
+    sets |= _with_predictors({name: sets[name] for name in sampled}, request)
+    lead = sampled[0]
+    if lead == "po" and "background" not in sets:
+        _check_contrast(sets["po"])
+
+    vocabulary = vocabulary_of([own.table.to_arrow() for name, own in sets.items() if name != "background"])
+    sizes = presets.Sizes(len(sets.get("pa", ())), len(sets.get("po", ())), len(vocabulary), gpu)
+    config = presets.resolve(request.preset, settings, sizes)
+    check_effective(config, request.settings, presets.resolve(request.preset, {}, sizes))
+
+    sets[lead], folds = _with_folds(sets[lead], request, config)
+    config = replace(config, geography=replace(config.geography, folds=folds["folds"]), runtime=RuntimeSettings())
+    if "background" in sets:
+        sets["background"] = Surveys(geography.with_nearest_fold(sets["background"].table, sets[lead].table))
+    for name, surveys in sets.items():
+        surveys.write(path / f"{name}.parquet")
+    geolabel.write_table(pl.DataFrame({"species": vocabulary}), path / "species.parquet")
+    schema = Schema.infer(request.store, {name: sets[name].table.to_arrow() for name in sampled}, config.table)
+    if "background" in sets and not schema.columns:
+        raise InputError("background needs predictors in rasters or tables, not only images or cubes")
+    manifest = {
+        "finished": False,
+        "request": request.to_json(),
+        "config": asdict(config),
+        "schema": asdict(schema),
+        "surveys": {name: len(surveys) for name, surveys in sets.items()},
+        "folds": folds,
+        "shared_sources": shared_sources,
+        "files": checksums(path, [f"{name}.parquet" for name in [*sets, "species"]]),
+    }
+    _prepare_folds(ModelFolder(path, manifest))
+    write_manifest(path, "model", manifest)
+
+
+def _with_predictors(sets: dict[str, Surveys], request: Request) -> dict[str, Surveys]:
+    """The surveys that have any predictor, once it is clear that the sources are meant for them."""
+    tables = {name: surveys.table.to_arrow() for name, surveys in sets.items()}
+    check_ids(request.store, tables)
+    check_names(request.store, tables)
+    schema, kept = Schema.infer(request.store, tables, TableSettings(directions=0)), {}
+    for name, surveys in sets.items():
+        has = Features.of(request.store, {name: tables[name]}, schema).has_predictors
+        what = "background sites" if name == "background" else f"{name.upper()} surveys"
+        check_most_have_predictors(has, what, rasters=bool(request.predictors.rasters))
+        if not has.all():
+            log.info(f"{(~has).sum():,} of {len(has):,} {what} have no predictor at all, and are left out.")
+        kept[name] = Surveys(surveys.table.filter(has), surveys.provenance)
+    return kept
+
+
+def _check_contrast(records: Surveys) -> None:
+    labels = geolabel.Labels.of(records.table)
+    has_absences = (records.table["species"].list.len() == 0).any()
+    if effective_species(labels.frequencies()) <= FEW_SPECIES + 1e-6 and not has_absences:
+        raise InputError(
+            "nearly all the records are of one or a few species, so they cannot tell where those are absent. Pass "
+            "--rasters to draw background from, or --background SITES with predictors for them, or plots with --pa"
+        )
+
+
+def _with_folds(surveys: Surveys, request: Request, config: Config) -> tuple[Surveys, dict]:
+    """Validation should be as hard as the prediction: at the sites, or else over the area that will be mapped."""
+    like, rasters = None, request.predictors.rasters
+    if config.geography.like_sites:
+        like = request.sites or request.store.surveys("sites")
+        if like is None and rasters:
+            area = geography.extent_on(rasters, surveys.table) if request.area is None else request.area
+            like = geography.background(rasters, area, request.seed, count=3000)
+    elif request.sites is not None:
+        raise InputError("--sites sizes the blocks, but these settings fix them: set geography.like_sites = true")
+    cells = rasters if config.geography.like_sites else None
+    return geography.with_folds(surveys, config.geography, request.seed, like=like, rasters=cells)
+
+
+def _prepare_folds(folder: ModelFolder) -> None:
+    shutil.rmtree(folder.work, ignore_errors=True)
+    for fold in range(folder.config.geography.folds):
+        if len(folder.training_rows(folder.lead_name, fold)) < 2:
+            raise InputError(f"the buffer leaves fold {fold} no surveys to train on: the study area is too small")
+    for expert in folder.plan.experts:
+        for fold in range(expert.networks) if expert.neighbors else ():
+            geography.write_training_neighbors(folder, fold)

@@ -1,0 +1,1 @@
+"""From a model and a grid of predictors to GeoTIFFs, window by window."""

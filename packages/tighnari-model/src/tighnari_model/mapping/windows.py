@@ -1,0 +1,72 @@
+"""A model's answers over a grid, a window at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from geolabel.support.parallel import report_progress
+from rasterio.windows import Window
+
+from tighnari_model.ensemble import Ensemble
+from tighnari_model.mapping.cells import Canvas
+from tighnari_model.model import Model
+from tighnari_model.model_folder import Outlook
+from tighnari_model.query import Oddities
+
+_MOST_CELLS, _MOST_VALUES = 1 << 17, 1 << 25
+
+
+@dataclass(frozen=True)
+class Painted:
+    """The answers in a window. Its cell `cells[i]` has row `row_of[i]` of the arrays, which are (row, species)."""
+
+    window: Window
+    cells: np.ndarray
+    row_of: np.ndarray
+    values: np.ndarray
+    spread: np.ndarray | None
+    applicable: np.ndarray | None
+
+    def bands(self, by_row: np.ndarray, nodata: float) -> np.ndarray:
+        """An array (row, band) as (band, window row, window column)."""
+        padded = np.full((by_row.shape[1], len(by_row) + 1), nodata, by_row.dtype)
+        padded[:, :-1] = by_row.T
+        row_at = np.full(self.window.height * self.window.width, len(by_row))
+        row_at[self.cells] = self.row_of
+        return padded.take(row_at, axis=1).reshape(-1, self.window.height, self.window.width)
+
+
+@dataclass(frozen=True)
+class Painter:
+    model: Model
+    ensemble: Ensemble
+    outlook: Outlook
+    uncertainty: bool = False
+
+    def windows(self, canvas: Canvas) -> list[Window]:
+        return canvas.grid.windows(min(_MOST_CELLS, _MOST_VALUES // len(self.model.species)))
+
+    def paint(self, canvas: Canvas, window: Window, oddities: Oddities) -> Painted | None:
+        """None if no cell of the window has predictors."""
+        found = canvas.cells(window, share_alike=self.outlook == "environment")
+        if not len(found.cells):
+            return None
+        sites = self.model.sites(found.places, found.features, self.outlook)
+        answers = list(self.model.answers(self.ensemble, sites, lists=False, spread=self.uncertainty))
+        values = np.vstack([answer.values for answer in answers])
+        spread = np.vstack([own.spread for own in answers if own.spread is not None]) if self.uncertainty else None
+        applicable = self.model.reference and self.model.reference.applicable(found.features)
+
+        oddities.answered += len(found.cells)
+        if applicable is not None:
+            oddities.inapplicable += int((~applicable[found.row_of]).sum())
+        if found.features.unseen_classes():
+            oddities.unseen_classes.update(found.features.take(found.row_of).unseen_classes())
+        return Painted(window, found.cells, found.row_of, values, spread, applicable)
+
+    def paint_all(self, canvases: list[Canvas], oddities: list[Oddities]) -> Iterator[list[Painted | None]]:
+        """For each window, its answers on each of several canvases that share a grid."""
+        windows = self.windows(canvases[0])
+        for done, window in enumerate(windows, 1):
+            yield [self.paint(canvas, window, own) for canvas, own in zip(canvases, oddities, strict=True)]
+            report_progress("Mapping", done, len(windows))

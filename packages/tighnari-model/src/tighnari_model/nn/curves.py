@@ -1,0 +1,198 @@
+"""Smooth response curves, like Maxent's: a regularised logistic regression for each species, all fitted at once."""
+
+from dataclasses import dataclass, fields
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tighnari_model.data.schema import Schema
+from tighnari_model.tensor_files import load_tensors, save_tensors
+
+_HINGES = 5
+_BEND_SCALE = 0.5
+_PRODUCT_SCALE = 0.5
+_MOST_COLUMNS_FOR_PRODUCTS = 12
+_PENALTY = 1.0
+_RIDGE = 0.2
+_LEAST_PRESENCES = 3
+_STEPS = 30
+MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms of the regression: a line, a parabola and bends for each numeric column, a flag for each class and,
+    if the columns are few, their products. A gap counts as the mean of each term."""
+
+    limits: Tensor
+    """(2, numeric): the range seen in training, without wild outliers."""
+    centre: Tensor
+    spread: Tensor
+    knots: Tensor
+    """(numeric, hinges)"""
+    means: Tensor
+    """(numeric, 2 + hinges)"""
+    unmix: Tensor
+    """(numeric, 2 + hinges, 2 + hinges): takes the line out of the parabola, and both out of the bends."""
+    pairs: Tensor
+    """(2, products)"""
+    classes: Tensor
+    """(2, flags): each flag's column and class."""
+
+    @classmethod
+    def fit(cls, table: Tensor, schema: Schema) -> "Terms":
+        count = len(schema.numeric)
+        numbers = table[:, :count].double()
+        least, low, high, most = _quantiles(numbers, torch.tensor([0, 0.02, 0.98, 1]))
+        reach = torch.where(high > low, 2 * (high - low), torch.inf)
+        limits = torch.stack([least.maximum(low - reach), most.minimum(high + reach)])
+        numbers = numbers.clamp(*limits)
+        centre = numbers.nanmean(dim=0).nan_to_num()
+        spread = (numbers - centre).square().nanmean(dim=0).sqrt().nan_to_num()
+        spread = torch.where(spread > 0, spread, 1)
+
+        standard = (numbers - centre) / spread
+        knots = _quantiles(standard, torch.linspace(0.05, 0.95, _HINGES)).T
+        shapes = _shapes(standard, knots)
+        means = shapes.nanmean(dim=0).nan_to_num()
+        unmix = _unmixing((shapes - means).nan_to_num())
+
+        pairs = list(combinations(range(count), 2)) if count <= _MOST_COLUMNS_FOR_PRODUCTS else []
+        levels = enumerate(schema.categories.values(), start=count)
+        classes = [(column, number) for column, names in levels for number in range(len(names))]
+        floats = (own.float() for own in (limits, centre, spread, knots, means, unmix))
+        return cls(*floats, *(torch.tensor(own, dtype=torch.long).view(-1, 2).T for own in (pairs, classes)))
+
+    def __call__(self, table: Tensor, beyond: float = 0.0) -> Tensor:
+        """(row, term). Values are held within the limits, or `beyond` them by so many times their range."""
+        low, high = self.limits
+        numbers = table[:, : len(low)].clamp(low - beyond * (high - low), high + beyond * (high - low))
+        standard = (numbers - self.centre) / self.spread
+        shapes = (_shapes(standard, self.knots) - self.means).nan_to_num()
+        curves = torch.einsum("rcs,cst->rct", shapes, self.unmix).flatten(1)
+        products = (standard[:, self.pairs[0]] * standard[:, self.pairs[1]]).nan_to_num() * _PRODUCT_SCALE
+        return torch.cat([curves, products, table[:, self.classes[0]] == self.classes[1]], dim=1)
+
+    def is_beyond(self, table: Tensor) -> Tensor:
+        """A mask of the rows that have a value outside the limits."""
+        numbers = table[:, : len(self.centre)]
+        return ((numbers < self.limits[0]) | (numbers > self.limits[1])).any(dim=1)
+
+    def groups(self) -> Tensor:
+        """Each term's group, which is kept or dropped as one: a column's terms, or a single product."""
+        numeric, products = len(self.centre), self.pairs.shape[1]
+        curves = torch.arange(numeric).repeat_interleave(2 + _HINGES)
+        return torch.cat([curves, numeric + torch.arange(products), products + self.classes[0]])
+
+
+def _quantiles(values: Tensor, shares: Tensor) -> Tensor:
+    if not values.shape[1]:
+        return values.new_zeros(len(shares), 0)
+    return values.nanquantile(shares.double(), dim=0).nan_to_num()
+
+
+def _shapes(standard: Tensor, knots: Tensor) -> Tensor:
+    values = standard[..., None]
+    return torch.cat([values, values.square(), (values - knots).clamp(min=0)], dim=2)
+
+
+def _unmixing(shapes: Tensor) -> Tensor:
+    """Gram-Schmidt on the line and the parabola. The bends keep their proportions, so fine ones cost more."""
+    covariance = torch.einsum("rcs,rct->cst", shapes, shapes) / len(shapes)
+    unmix = torch.eye(shapes.shape[2], dtype=shapes.dtype).repeat(shapes.shape[1], 1, 1)
+    for term in (0, 1):
+        own = unmix[:, :, [term]]
+        variance = own.mT @ covariance @ own
+        own = own * torch.where(variance > 1e-6, variance.rsqrt(), 0)
+        unmix[:, :, [term]] = own
+        unmix[:, :, term + 1 :] -= own @ (own.mT @ covariance @ unmix[:, :, term + 1 :])
+    bends = unmix[:, :, 2:]
+    variance = (bends * (covariance @ bends)).sum(dim=(1, 2), keepdim=True)
+    bends *= torch.where(variance > 1e-6, _BEND_SCALE * variance.rsqrt(), 0)
+    return unmix
+
+
+@dataclass(frozen=True)
+class Curves:
+    terms: Terms
+    weights: Tensor
+    """(term, species)"""
+    bias: Tensor
+
+    @classmethod
+    def fit(cls, table: np.ndarray, present: np.ndarray, schema: Schema) -> "Curves":
+        """The curves for rows of `Features.table`, and a 0/1 matrix (row, species)."""
+        rows, labels = torch.from_numpy(table), torch.from_numpy(present)
+        terms = Terms.fit(rows, schema)
+        x, counts = terms(rows), labels.sum(dim=0)
+        weights = torch.zeros(x.shape[1], labels.shape[1])
+        bias = (counts / len(labels)).logit(1e-6)
+        varied = (counts >= _LEAST_PRESENCES) & (counts < len(labels))
+        if varied.any():
+            weights[:, varied], bias[varied] = _regress(x, labels[:, varied], terms.groups())
+        return cls(terms, weights, bias)
+
+    def logits(self, table: np.ndarray, species: Tensor | None = None) -> Tensor:
+        """Beyond the range seen in training, a curve goes on falling, but never rises."""
+        rows = torch.from_numpy(table)
+        weights, bias = (self.weights, self.bias) if species is None else (self.weights[:, species], self.bias[species])
+        logits = self.terms(rows) @ weights
+        beyond = self.terms.is_beyond(rows)
+        logits[beyond] = logits[beyond].minimum(self.terms(rows[beyond], beyond=1.0) @ weights)
+        return logits + bias
+
+
+def save_curves(path: Path, several: list[Curves]) -> None:
+    tensors = {}
+    for number, curves in enumerate(several):
+        named = vars(curves.terms) | {"weights": curves.weights, "bias": curves.bias}
+        tensors |= {f"{number}/{name}": tensor for name, tensor in named.items()}
+    save_tensors(path, tensors, {"count": str(len(several))})
+
+
+def load_curves(path: Path) -> list[Curves]:
+    saved, notes = load_tensors(path)
+    several = []
+    for number in range(int(notes["count"])):
+        terms = Terms(**{field.name: saved[f"{number}/{field.name}"] for field in fields(Terms)})
+        several.append(Curves(terms, saved[f"{number}/weights"], saved[f"{number}/bias"]))
+    return several
+
+
+def _regress(x: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights (term, species) and biases of least penalised log loss.
+
+    Each group costs the logarithm of its size, which drops weak predictors and hardly shrinks strong ones, so a
+    response is not shared out among correlated predictors. The penalty grows with a species' sampling noise.
+    """
+    mean = x.mean(dim=0)
+    x = x - mean
+    share = labels.mean(dim=0)
+    information = len(x) * share * (1 - share)
+    penalty = _PENALTY * information.sqrt()
+    # L-BFGS needs few steps in coordinates along which every species' loss is about equally curved.
+    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
+    step_sizes = (variances.clamp(min=0)[:, None] * information + 2 * penalty).rsqrt()
+    slopes = torch.zeros_like(step_sizes, requires_grad=True)
+    shifts = torch.zeros_like(share, requires_grad=True)
+    optimiser = torch.optim.LBFGS([slopes, shifts], max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe")
+
+    def coefficients() -> tuple[Tensor, Tensor]:
+        return axes @ (slopes * step_sizes), share.logit() + shifts * information.rsqrt()
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        weights, bias = coefficients()
+        misfit = functional.binary_cross_entropy_with_logits(bias.addmm(x, weights), labels, reduction="sum")
+        squares = weights.new_zeros(int(groups.max()) + 1, len(bias)).index_add(0, groups, weights.square())
+        total = misfit + (penalty * (squares + 0.01).sqrt().log1p()).sum() + _RIDGE * squares.sum()
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    weights, bias = (own.detach() for own in coefficients())
+    return weights, bias - mean @ weights

@@ -1,0 +1,84 @@
+"""From trained networks to a finished model: its other members, its decoders, and its evidence."""
+
+from dataclasses import replace
+from typing import Any
+
+import geolabel
+import numpy as np
+import polars as pl
+
+from tighnari_model.checks.values import describe_inputs
+from tighnari_model.data.features import Features
+from tighnari_model.ensemble import Ensemble, suitability
+from tighnari_model.hardware import Hardware
+from tighnari_model.intensity import Intensity
+from tighnari_model.members import members_of
+from tighnari_model.members.base import Member
+from tighnari_model.model_folder import OUTLOOKS, ModelFolder
+from tighnari_model.reference import Reference
+from tighnari_model.validation.folds import Fold, fit_folds
+from tighnari_model.validation.importance import importance
+from tighnari_model.validation.species import species_scores, with_thresholds
+from tighnari_model.validation.tuning import Tuned, tune
+
+_CALIBRATION_EDGES = [0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]
+
+
+def finish(folder: ModelFolder, features: Features, hardware: Hardware) -> dict[str, Any]:
+    """Write the rest of a model's files, and return what its manifest gains."""
+    folds = fit_folds(folder, features, hardware)
+    members = _final_members(folder, features, folds, hardware)
+    intensity = Intensity.fit(folder, features) if folder.has("background") else None
+    if intensity is not None:
+        intensity.save(folder)
+    Reference.of(folder, features).save()
+
+    gained: dict[str, Any] = {"seen": describe_inputs(features.take(np.arange(len(folder.lead)))), "evidence": {}}
+    for outlook, key in OUTLOOKS.items():
+        tuned = tune(folder, folds, intensity, outlook)
+        ensemble = Ensemble(members, tuned.decoder, intensity)
+        scores = with_thresholds(species_scores(folder, tuned), folder, features, ensemble, outlook)
+        geolabel.write_table(scores, folder.scores_path(outlook))
+        if intensity is not None:
+            tuned = replace(tuned, values=suitability(tuned.values, scores["typical"].to_numpy()))
+        gained[key], gained["evidence"][outlook] = tuned.decoder.to_json(), _evidence(tuned)
+        if outlook == "surveyed":
+            _write_held_out(folder, tuned)
+            gained["importance"] = _write_importance(folder, importance(folder, features, folds, ensemble))
+    return gained
+
+
+def _final_members(folder: ModelFolder, features: Features, folds: list[Fold], hardware: Hardware) -> dict[str, Member]:
+    members = members_of(folder, hardware)
+    for name, member in members.items():
+        member.fit(features, None)
+        member.save([fold.members[name] for fold in folds if name in fold.members])
+        member.load()
+    return members
+
+
+def _write_held_out(folder: ModelFolder, tuned: Tuned) -> None:
+    geolabel.write_table(tuned.f1, folder.path / "validation.parquet")
+    names = pl.Series(folder.vocabulary).cast(pl.String).to_list()
+    values = pl.DataFrame(tuned.values.numpy(), names, orient="row")
+    geolabel.write_table(tuned.places.drop(names, strict=False).hstack(values), folder.path / "held-out.parquet")
+
+
+def _write_importance(folder: ModelFolder, table: pl.DataFrame) -> dict[str, float | None]:
+    """Save each species' importances, and return their means."""
+    geolabel.write_table(table, folder.path / "importance.parquet")
+    return dict(table.group_by("predictor", maintain_order=True).agg(pl.col("importance").mean()).rows())
+
+
+def _evidence(tuned: Tuned) -> dict[str, Any]:
+    """The figures that the report shows, none of which tells a place."""
+    values, present = tuned.values.numpy().ravel(), tuned.present.numpy().ravel()
+    pairs, _ = np.histogram(values, _CALIBRATION_EDGES)
+    sums = [np.histogram(values, _CALIBRATION_EDGES, weights=own.astype(float))[0] for own in (values, present)]
+    enough = pairs >= 10
+    return {
+        "surveys": tuned.f1.height,
+        "species_each": float(present.sum(dtype=float)) / tuned.f1.height,
+        "f1": tuned.f1.drop("survey_id", "lon", "lat", "distance_km").mean().row(0, named=True),
+        "calibration": [(own[enough] / pairs[enough]).tolist() for own in sums],
+    }
