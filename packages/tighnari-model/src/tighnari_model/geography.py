@@ -94,6 +94,17 @@ def extent_on(rasters: "Stack", surveys: pl.DataFrame, margin: float = 0.0) -> t
     return (west + 180) % 360 - 180, south, (west + width + 180) % 360 - 180, north
 
 
+def likely_mapped(rasters: "Stack", surveys: pl.DataFrame, seed: int) -> Surveys:
+    """Sites in the surveys' extent whose environments are among theirs. Elsewhere a map has little to decide."""
+    sites = background(rasters, extent_on(rasters, surveys), seed, count=5000).table
+    sample = surveys.gather_every(surveys.height // 20_000 + 1)
+    surveyed = pl.DataFrame(rasters.at(sample["lon"], sample["lat"]), orient="row").fill_nan(None)
+    low, high = (surveyed.quantile(share).to_numpy() for share in (0.02, 0.98))
+    values = rasters.at(sites["lon"], sites["lat"])
+    alike = sites.filter(~((values < low) | (values > high)).any(axis=1))
+    return Surveys(alike if alike.height >= 50 else sites)
+
+
 def blocks(surveys: pl.DataFrame, block_km: float) -> np.ndarray:
     """Each survey's block."""
     return geolabel.block_of(surveys, block_km)
@@ -116,11 +127,14 @@ def with_folds(
         log.info(f"Validating on {config.folds} folds of {block_km:g} km blocks.")
     else:
         log.info("Validating on the surveys' own folds.")
-    folded = geolabel.folds(Surveys(table), buffer_km=buffer_km, like=like)
+    folded = geolabel.folds(Surveys(table), buffer_km=buffer_km, like=Surveys(table[:1]) if like is None else like)
+    made = folded.provenance["parameters"] | {"block_km": block_km, "own": "fold" in surveys.table.columns}
+    if like is None:  # one survey stood in for the sites, so that the held-out distances are measured
+        made.pop("sites_km", None)
     for line in folded.summary:
-        if "from a training survey" in line or line.startswith("Warning"):
+        if line.startswith("Held-out" if like is None else ("Held-out", "The sites", "Warning")):
             log.info(line)
-    return folded, folded.provenance["parameters"] | {"block_km": block_km, "own": "fold" in surveys.table.columns}
+    return folded, made
 
 
 def _fitting_sizes(table: pl.DataFrame, config: GeographySettings) -> tuple[float, float]:

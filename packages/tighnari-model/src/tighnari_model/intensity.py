@@ -19,6 +19,7 @@ from tighnari_model.nn.curves import MOST_ROWS, Curves, load_curves, save_curves
 FEW_SPECIES = 4
 """The records of so many species, or fewer, cannot tell places apart by themselves."""
 _LOWEST_CAP = 0.02
+_SPARSITY = 0.1  # a predictor that adds little among the records may be all that rules out a distant place
 
 
 def effective_species(frequencies: np.ndarray) -> float:
@@ -42,7 +43,7 @@ class Intensity:
             records, background = (thin(folder.training_rows(name, fold), MOST_ROWS) for name in ("po", "background"))
             rows = np.concatenate([records, background])
             recorded = (np.arange(len(rows)) < len(records)).astype(np.float32)
-            curves = Curves.fit(features.table[rows], recorded[:, None], folder.schema)
+            curves = Curves.fit(features.table[rows], recorded[:, None], folder.schema, sparsity=_SPARSITY)
             cap = curves.logits(features.table[records]).quantile(faded_share)
             fitted.append(replace(curves, bias=curves.bias - cap))
         return cls(fitted)

@@ -8,7 +8,7 @@ from pathlib import Path
 import geolabel
 import polars as pl
 from geolabel import Surveys
-from geolabel.support.errors import InputError
+from geolabel.support.errors import InputError, listing
 
 from tighnari_model import geography, presets
 from tighnari_model.checks.coverage import check_ids, check_names
@@ -50,6 +50,7 @@ def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
         surveys.write(path / f"{name}.parquet")
     geolabel.write_table(pl.DataFrame({"species": vocabulary}), path / "species.parquet")
     schema = Schema.infer(request.store, {name: sets[name].table.to_arrow() for name in sampled}, config.table)
+    schema = _without_labels(schema, vocabulary.to_pylist())
     if "background" in sets and not schema.columns:
         raise InputError("background needs predictors in rasters or tables, not only images or cubes")
     manifest = {
@@ -82,10 +83,20 @@ def _with_predictors(sets: dict[str, Surveys], request: Request) -> dict[str, Su
     return kept
 
 
+def _without_labels(schema: Schema, species: list[object]) -> Schema:
+    """A column named for one of the species is that species' label, however it came to be among the features."""
+    names = {str(own).replace("_", " ").casefold() for own in species}
+    labels = [column for column in schema.columns if column.replace("_", " ").casefold() in names]
+    if labels:
+        log.info(f"Left out of the predictors, since they are species: {listing(labels)}")
+    numeric = [name for name in schema.numeric if name not in labels]
+    categories = {name: classes for name, classes in schema.categories.items() if name not in labels}
+    return replace(schema, numeric=numeric, categories=categories)
+
+
 def _check_contrast(records: Surveys) -> None:
     labels = geolabel.Labels.of(records.table)
-    has_absences = (records.table["species"].list.len() == 0).any()
-    if effective_species(labels.frequencies()) <= FEW_SPECIES + 1e-6 and not has_absences:
+    if effective_species(labels.frequencies()) <= FEW_SPECIES + 1e-6:
         raise InputError(
             "nearly all the records are of one or a few species, so they cannot tell where those are absent. Pass "
             "--rasters to draw background from, or --background SITES with predictors for them, or plots with --pa"
@@ -97,9 +108,10 @@ def _with_folds(surveys: Surveys, request: Request, config: Config) -> tuple[Sur
     like, rasters = None, request.predictors.rasters
     if config.geography.like_sites:
         like = request.sites or request.store.surveys("sites")
-        if like is None and rasters:
-            area = geography.extent_on(rasters, surveys.table) if request.area is None else request.area
-            like = geography.background(rasters, area, request.seed, count=3000)
+        if like is None and rasters and request.area is not None:
+            like = geography.background(rasters, request.area, request.seed, count=5000)
+        elif like is None and rasters:
+            like = geography.likely_mapped(rasters, surveys.table, request.seed)
     elif request.sites is not None:
         raise InputError("--sites sizes the blocks, but these settings fix them: set geography.like_sites = true")
     cells = rasters if config.geography.like_sites else None

@@ -11,7 +11,7 @@ from geolabel.support.files import check_writable, whole
 
 @contextmanager
 def output_folder(folder: Path, kind: str, names: Iterable[str], inputs: Iterable[Path]) -> Iterator[Path]:
-    """Yield a scratch folder in which to write some of `names`. A hidden file lists what this `kind` of command wrote."""
+    """Yield a scratch folder in which to write some of `names`. A hidden file lists what was written."""
     mark, names = folder / f".{kind}", list(names)
     if folder.is_file():
         raise InputError(f"{folder}: it is a file, but the output is a folder")

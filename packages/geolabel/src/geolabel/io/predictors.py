@@ -26,13 +26,15 @@ def read_predictors(
     *,
     is_categorical: Callable[[str], bool] = lambda _: False,
     only: Collection[str] | None = None,
+    keep: Collection[str] = (),
     threads: int | None = None,
     **options: Unpack[ReadOptions],
 ) -> pl.DataFrame:
     """A table's `survey_id`, any `lon` and `lat`, and its predictors or `only` some, sorted by id.
 
     Numbers become Float32 with nulls for gaps. Text columns are categories, and stay text. Labels are never
-    predictors, and the log names each column that is left out. Rows have the ids that they have as surveys.
+    predictors, and the log names each column that is left out. Those in `keep` never are, in any case.
+    Rows have the ids that they have as surveys.
 
     >>> import geolabel, polars as pl
     >>> plots = pl.DataFrame({"plot": [2, 1], "depth": ["10 cm", "-9999"], "Carex alba": [1, 0]})
@@ -42,7 +44,8 @@ def read_predictors(
     with open_table(source, options) as table:
         roles = _roles(table, options)
         placing = _placing_roles(table, roles, options)
-        left_out = _not_predictors(table, roles, placing, guess=only is None)
+        kept = {name.casefold() for name in keep}
+        left_out = _without(_not_predictors(table, roles, placing, guess=only is None), kept)
         used = {placing.get(role) for role in ("id", "group", *_PLACE)}
         names = [name for name in table.names if name not in left_out and name not in used and columns.key(name)]
         names = [name for name in names if only is None or name in only]
@@ -55,6 +58,7 @@ def read_predictors(
         left_out |= dict.fromkeys(leaks.wide_species(amounts, table, roles, options), _SPECIES)
         if only is None and {"labels", _SPECIES} & set(left_out.values()):
             left_out |= dict.fromkeys(leaks.richness(names), "labels")
+        left_out = _without(left_out, kept)
         predictors = [_checked(parsed[name], name, table) for name in names if name not in left_out]
         rows = _rows(cells, predictors, table, placing, options)
         if "species" in roles and only is None:
@@ -67,6 +71,10 @@ def read_predictors(
         index = _one_row_each(rows, pick_first=pick_first, is_long="species" in roles or "id" not in roles)
     _log_choices(table.source, index, left_out if only is None else {})
     return index if index["survey_id"].is_sorted() else index.sort("survey_id")
+
+
+def _without(left_out: dict[str, str], kept: set[str]) -> dict[str, str]:
+    return {name: reason for name, reason in left_out.items() if name.casefold() not in kept}
 
 
 def _roles(table: RawTable, options: ReadOptions) -> Roles:

@@ -1,6 +1,7 @@
 """Tables to Parquet, CSV, GeoPackage and GeoJSON."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
@@ -79,7 +80,7 @@ def _write_vector(frame: "geopandas.GeoDataFrame", path: Path) -> None:
     pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": "2000-01-01T00:00:00.000Z"})
     options = {"VERSION": "1.2"} if path.suffix.lower() == ".gpkg" else {"SIGNIFICANT_FIGURES": "17"}
     try:
-        pyogrio.write_dataframe(frame, path, **options)
+        pyogrio.write_dataframe(frame, path, layer=re.sub(r"^(?:\W+|gpkg)", "_", path.stem), **options)
         # A GeoPackage is finished on closing, and GDAL takes back in silence what it then fails to write.
         if path.suffix.lower() == ".gpkg" and len(frame):
             written = pyogrio.read_info(path)

@@ -77,7 +77,7 @@ def predict(
     with threads_for_all(threads), ExitStack() as stack:
         trained, reader = Model(model, device=device), stack.enter_context(geolabel.Reader(options))
         classes = [*trained.folder.schema.categories, *as_list(categorical)]
-        predictors = Predictors.open(store, features, rasters, classes, options)
+        predictors = Predictors.open(store, features, rasters, classes, options, trained.folder.schema.columns)
         tables = [source for _, source in labelled(features)]
         if sites is None:
             sites = predictors.packed.surveys(set) or (tables[0] if len(tables) == 1 else None)
@@ -117,7 +117,8 @@ def _own_columns(reader: geolabel.Reader, sites: Source, places: pl.DataFrame) -
     numbered = places.select("survey_id", site=pl.int_range(pl.len()))
     if own.columns[0] == "row":
         site_rows = own.select("survey_id").join(numbered, "survey_id", "left", maintain_order="left")["site"]
-        own = own.drop("survey_id").rename({"row": "survey_id"})
+        own = own.drop("survey_id").rename({"row": "survey_id"}).filter(site_rows.is_not_null())
+        site_rows = site_rows.drop_nulls()
     else:  # a long table has several rows for a site, and only the columns on which they agree are the site's
         site_rows, own = numbered["site"], own.drop("lon", "lat")
         if own["survey_id"].is_duplicated().any():

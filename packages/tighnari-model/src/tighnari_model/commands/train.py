@@ -161,7 +161,8 @@ def _complete(folder: ModelFolder, store: Store, hardware: Hardware) -> None:
         manifest = folder.manifest | finish(folder, features, hardware) | {"finished": True}
         manifest["files"] = checksums(folder.path, folder.needed_files())
         finished = ModelFolder(folder.path, manifest)
-        draw_learning_curves(finished)
+        if finished.plan.experts:
+            draw_learning_curves(finished)
         write_model_report(finished)
         write_manifest(folder.path, "model", manifest)
         shutil.rmtree(folder.work, ignore_errors=True)

@@ -42,7 +42,7 @@ def _minimise(parameters: Tensor, loss: Callable[[], Tensor]) -> None:
 
 
 def fit_curve(scores: Tensor, labels: Tensor, weights: Tensor, surveys: int) -> list[float]:
-    """The curve of least log loss. Where the pairs or their `surveys` are few, it stays smooth and near the identity."""
+    """The curve of least log loss. Where pairs or their `surveys` are few, it stays smooth and near identity."""
     # Pairs whose logits agree to a fiftieth are pooled, which makes the fit instant.
     bins, which = (scores.logit(1e-7) * 50).round().unique(return_inverse=True)
     total, found = (torch.zeros(len(bins)).index_add_(0, which, part) for part in (weights, weights * labels))

@@ -1,7 +1,7 @@
 """A source on its way into a store."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,12 +52,16 @@ class Pending:
         return digest.hexdigest()[:20]
 
 
-def feature_tables(features: Any, categorical: Any, options: ReadOptions) -> list[Pending]:
-    """The tables that `--features` gives."""
+def feature_tables(
+    features: Any, categorical: Any, options: ReadOptions, *, needed: Collection[str] = ()
+) -> list[Pending]:
+    """The tables that `--features` gives. A column that a model has `needed` is never taken for a label."""
     codes = {name.casefold() for name in as_list(categorical)}
     tables = []
     for set_name, source in labelled(features):
-        index = geolabel.read_predictors(source, is_categorical=lambda name: name.casefold() in codes, **options)
+        index = geolabel.read_predictors(
+            source, is_categorical=lambda name: name.casefold() in codes, keep=needed, **options
+        )
         tables.append(Pending(Path(name_of(source)).name, set_name, index))
     return tables
 

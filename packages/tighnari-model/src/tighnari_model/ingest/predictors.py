@@ -1,6 +1,6 @@
 """Predictors from a store, from tables and from rasters, all as the sources of one store."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,13 +30,19 @@ class Predictors:
 
     @classmethod
     def open(
-        cls, store: FilePath | None, features: Any, rasters: Any, categorical: Any, options: ReadOptions
+        cls,
+        store: FilePath | None,
+        features: Any,
+        rasters: Any,
+        categorical: Any,
+        options: ReadOptions,
+        needed: Collection[str] = (),
     ) -> "Predictors":
         """Read the tables, and open the rest. `categorical` names the class codes among tables and rasters."""
         stack = None
         if rasters is not None and (isinstance(rasters, Mapping) or as_list(rasters)):
             stack = geolabel.Stack.open(rasters, crs=options.get("crs"))
-        pending = feature_tables(features, categorical, options)
+        pending = feature_tables(features, categorical, options, needed=needed)
         if store is None and not pending and stack is None:
             raise InputError("give the predictors, with --rasters, --features or --store")
         check_agreement(pending, [None] * len(pending))

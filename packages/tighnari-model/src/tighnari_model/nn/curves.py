@@ -16,7 +16,6 @@ _HINGES = 5
 _BEND_SCALE = 0.5
 _PRODUCT_SCALE = 0.5
 _MOST_COLUMNS_FOR_PRODUCTS = 12
-_PENALTY = 1.0
 _RIDGE = 0.2
 _LEAST_PRESENCES = 3
 _STEPS = 30
@@ -124,8 +123,8 @@ class Curves:
     bias: Tensor
 
     @classmethod
-    def fit(cls, table: np.ndarray, present: np.ndarray, schema: Schema) -> "Curves":
-        """The curves for rows of `Features.table`, and a 0/1 matrix (row, species)."""
+    def fit(cls, table: np.ndarray, present: np.ndarray, schema: Schema, *, sparsity: float = 1.0) -> "Curves":
+        """The curves for rows of `Features.table` and a 0/1 matrix (row, species). Less `sparsity` keeps more terms."""
         rows, labels = torch.from_numpy(table), torch.from_numpy(present)
         terms = Terms.fit(rows, schema)
         x, counts = terms(rows), labels.sum(dim=0)
@@ -133,7 +132,7 @@ class Curves:
         bias = (counts / len(labels)).logit(1e-6)
         varied = (counts >= _LEAST_PRESENCES) & (counts < len(labels))
         if varied.any():
-            weights[:, varied], bias[varied] = _regress(x, labels[:, varied], terms.groups())
+            weights[:, varied], bias[varied] = _regress(x, labels[:, varied], terms.groups(), sparsity)
         return cls(terms, weights, bias)
 
     def logits(self, table: np.ndarray, species: Tensor | None = None) -> Tensor:
@@ -163,7 +162,7 @@ def load_curves(path: Path) -> list[Curves]:
     return several
 
 
-def _regress(x: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+def _regress(x: Tensor, labels: Tensor, groups: Tensor, sparsity: float) -> tuple[Tensor, Tensor]:
     """Weights (term, species) and biases of least penalised log loss.
 
     Each group costs the logarithm of its size, which drops weak predictors and hardly shrinks strong ones, so a
@@ -173,10 +172,10 @@ def _regress(x: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]
     x = x - mean
     share = labels.mean(dim=0)
     information = len(x) * share * (1 - share)
-    penalty = _PENALTY * information.sqrt()
+    penalty = sparsity * information.sqrt()
     # L-BFGS needs few steps in coordinates along which every species' loss is about equally curved.
     variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-    step_sizes = (variances.clamp(min=0)[:, None] * information + 2 * penalty).rsqrt()
+    step_sizes = (variances.clamp(min=0)[:, None] * information + 2 * (penalty + _RIDGE)).rsqrt()
     slopes = torch.zeros_like(step_sizes, requires_grad=True)
     shifts = torch.zeros_like(share, requires_grad=True)
     optimiser = torch.optim.LBFGS([slopes, shifts], max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe")

@@ -16,7 +16,8 @@ from tighnari_model.reporting.map_drawing import Drawing, legend
 _BYTES_FOR_COLOURS, _DOTS_IN_ALL, _MOST_DOTS = 12_000_000, 300_000, 3000
 _SWITCHES = (
     '<p><label><input type="checkbox" id="records" checked> records (pink dots)</label>'
-    '<label><input type="checkbox" id="hatching" checked> hatching, where predictors are unlike any trained on</label></p>'
+    '<label><input type="checkbox" id="hatching" checked> hatching, where predictors are unlike any trained on'
+    "</label></p>"
 )
 
 
@@ -62,9 +63,9 @@ def write_map_page(
 
 
 def _how(model: Model, outlook: Outlook, grid: Grid) -> str:
-    how = f"Cells of about {grid.typical_km2**0.5:.2g} km, in {grid.crs.name}; the GeoTIFFs hold them all. "
+    how = f"Cells are about {grid.typical_km2**0.5:.2g} km wide; a picture's pixel may average several. "
     if outlook == "environment":
-        how += "These maps come from the environment alone: they show where a species could live, not where it has reached. "
+        how += "From the environment alone, these maps show where a species could live, not where it has reached. "
     if not model.folder.has("pa"):
         how += (
             "The model learnt from records without absences, so a value ranks places and is no probability of presence."

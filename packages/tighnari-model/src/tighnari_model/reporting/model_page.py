@@ -42,7 +42,9 @@ def summary_lines(folder: ModelFolder) -> list[str]:
     """F1 leads for plots with lists of species. For records, or a species or two, it flatters, and AUC leads."""
     scores, evidence = _scores(folder), _evidence(folder)
     count, (auc, tss, boyce) = _means(scores)
-    lines = [f"  AUC {auc} (absent everywhere 0.500), TSS {tss}, Boyce {boyce}: the mean of {count:,} species"]
+    lines = [f"  AUC {auc} (absent everywhere 0.500), TSS {tss}, Boyce {boyce}"]
+    if count > 1:
+        lines[0] += f": the mean of {count:,} species"
     if not count:
         lines = [f"  No species has the {LEAST_PRESENCES} held-out presences that an AUC needs"]
     if folder.has("pa"):
@@ -65,8 +67,8 @@ def write_model_report(folder: ModelFolder) -> None:
         importance_bars(importance[own,].select("predictor", "importance").rows(), 6) for own in scores["species"]
     ]
     reliability = (
-        f"A species is reliable if it has {LEAST_PRESENCES} held-out presences in {LEAST_BLOCKS} blocks, and an AUC two "
-        "standard errors above 0.5, counting each block's presences as one."
+        f"A species is reliable if it has {LEAST_PRESENCES} held-out presences in {LEAST_BLOCKS} blocks, and an AUC "
+        "two standard errors above 0.5, counting each block's presences as one."
     )
     sections = [
         html.section(
@@ -106,7 +108,8 @@ def _folds(folder: ModelFolder) -> str:
     )
     if "held_out_km" in folds:
         low, median, high = folds["held_out_km"]
-        text += f" Held-out surveys lay a median of {median:,.1f} km from a training survey (quartiles {low:,.1f} and {high:,.1f})."
+        text += f" Held-out surveys lay a median of {median:,.1f} km from a training survey"
+        text += f" (quartiles {low:,.1f} and {high:,.1f})."
     if "sites_km" in folds:
         text += f" The places to predict lie a median of {folds['sites_km'][1]:,.1f} km from one."
     return text
@@ -137,8 +140,8 @@ def _accuracy(folder: ModelFolder, scores: pl.DataFrame) -> str:
         f1 = [(titles[name], f"{value:.3f}") for name, value in _evidence(folder)["f1"].items()]
         tables += "<p></p>" + html.table(["species lists", "F1 per survey"], f1)
     explanation = (
-        f"On {_evidence(folder)['surveys']:,} held-out surveys, for the species with {LEAST_PRESENCES} presences there. "
-        "No survey was scored by a blend that was fitted on it."
+        f"On {_evidence(folder)['surveys']:,} held-out surveys, for the species with {LEAST_PRESENCES} presences "
+        "there. No survey was scored by a blend that was fitted on it."
     )
     if not folder.has("pa"):
         contrast = (
@@ -164,7 +167,8 @@ def _methods(folder: ModelFolder, scores: pl.DataFrame) -> str:
     data = " and ".join(f"{number:,} {title}" for title, number in _sets(folder).items())
     text = (
         f"We modelled {scores.height:,} species with tighnari-model {version('tighnari-model')} (preset "
-        f"{folder.manifest['request']['preset']}, seed {folder.seed}), after Liu et al. (2025), from {data}. {_inputs(folder)} "
+        f"{folder.manifest['request']['preset']}, seed {folder.seed}), after Liu et al. (2025), from {data}. "
+        f"{_inputs(folder)} "
     )
     if scores.height > 1 or folder.has("pa"):
         text += f"The model combined these members, each calibrated on held-out surveys: {', '.join(members)}. "

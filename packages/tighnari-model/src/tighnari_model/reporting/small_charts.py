@@ -43,12 +43,13 @@ def response_curve(name: str, values: list, heights: np.ndarray, top: float, qua
         x, ticks = (np.interp(own, [low, high], [_LEFT, _RIGHT]) for own in (values, quantiles))
         points = " ".join(f"{a:.0f},{b:.1f}" for a, b in zip(x, y, strict=True))
         rug = "".join(f"M{own:.0f} {_BASE}v6" for own in ticks)
-        body = f'<polyline points="{points}" fill="none" stroke="{_BLUE}" stroke-width="2"/><path d="{rug}" stroke="#555"/>'
-        labels = (
-            f'<text x="{_LEFT}" y="138">{low:.4g}</text><text x="{_RIGHT}" y="138" text-anchor="end">{high:.4g}</text>'
-        )
+        body = f'<polyline points="{points}" fill="none" stroke="{_BLUE}" stroke-width="2"/>'
+        body += f'<path d="{rug}" stroke="#555"/>'
+        labels = f'<text x="{_LEFT}" y="138">{low:.4g}</text>'
+        labels += f'<text x="{_RIGHT}" y="138" text-anchor="end">{high:.4g}</text>'
     return (
-        f'<svg width="230" height="146" font-size="11"><text x="{_LEFT}" y="12" font-weight="600">{escape(name[:30])}</text>'
+        f'<svg width="230" height="146" font-size="11">'
+        f'<text x="{_LEFT}" y="12" font-weight="600">{escape(name[:30])}</text>'
         f'<path d="M{_LEFT} {_TOP}V{_BASE}H{_RIGHT}" fill="none" stroke="#999"/><g text-anchor="end">'
         f'<text x="34" y="{_TOP + 4}">{top:.2g}</text><text x="34" y="{_BASE + 3}">0</text></g>{body}{labels}</svg>'
     )
