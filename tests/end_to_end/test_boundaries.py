@@ -101,7 +101,7 @@ def test_the_model_pins_a_geolabel_that_no_public_index_can_serve():
         tomllib.loads((Path(__file__).parents[2] / f"packages/{name}/pyproject.toml").read_text())["project"]
         for name in ("geolabel", "tighnari-model")
     )
-    assert "+" in geolabel["version"] and f"geolabel[rasters]=={geolabel['version']}" in model["dependencies"]
+    assert "+" in geolabel["version"] and f"geolabel=={geolabel['version']}" in model["dependencies"]
 
 
 @pytest.mark.parametrize("package", ["geolabel", "tighnari_model"])

@@ -8,8 +8,9 @@ import pytest
 import torch
 from networks import ON_CPU
 from safetensors.torch import load_file
-from tighnari_model import presets, train, tuning
+from tighnari_model import presets, train
 from tighnari_model.nn.network import Network
+from tighnari_model.validation import tuning
 
 ONE_FOLD = presets.merge(ON_CPU, {"near": {"models": 1}, "far": {"models": 1}, "geography": {"block_km": 15}})
 SHORT = {
@@ -37,7 +38,8 @@ def test_validation_labels_reach_neither_inputs_nor_weights(world, table_store, 
 
     def spy(self, raw, **options):
         batch = scale(self, raw, **options)
-        inputs[name].append([batch.table, batch.neighbors, batch.labels if self.training else None])
+        if not (tmp_path / name / "predictors.parquet").exists():  # after that, held-out labels become evidence
+            inputs[name].append([batch.table, batch.neighbors, batch.labels if self.training else None])
         return batch
 
     monkeypatch.setattr(Network, "scale", spy)
@@ -54,20 +56,20 @@ def test_validation_labels_reach_neither_inputs_nor_weights(world, table_store, 
 
 
 def test_no_member_of_the_default_recipe_sees_validation_labels(world, table_store, tmp_path, monkeypatch):
-    score_folds, scores = tuning.score_folds, {}
+    held_out_scores, scores = tuning.held_out_scores, {}
 
     def spy(*arguments):
-        validation = score_folds(*arguments)
-        scores[name] = validation.held_out.scores
-        return validation
+        held_out = held_out_scores(*arguments)
+        scores.setdefault(name, held_out.scores)
+        return held_out
 
-    monkeypatch.setattr(tuning, "score_folds", spy)
+    monkeypatch.setattr(tuning, "held_out_scores", spy)
     plots = world.pa
     for name in "ab":
         train(store=table_store, pa=plots, po=world.po, config=presets.merge(ONE_FOLD, SHORT), output=tmp_path / name)
         plots = with_other_labels(tmp_path / name, "pa")
     shared = set(species_of(tmp_path / "a")) & set(species_of(tmp_path / "b"))
-    assert {"near", "far", "trees", "pa-vote", "po-vote"} <= set(scores["a"])
+    assert {"near", "far", "trees", "smooth", "pa-vote", "po-vote"} <= set(scores["a"])
     for member in scores["a"]:
         a, b = (scores[name][member][:, species_of(tmp_path / name).is_in(shared).to_numpy()] for name in "ab")
         assert a.any()

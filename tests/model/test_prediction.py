@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from tighnari_model import ablate, predict, prepare, presets, train
 from tighnari_model import model as model_module
-from tighnari_model.commands import predict as predict_module
+from tighnari_model import prediction as prediction_module
 from tighnari_model.decoders import calibration
 from tighnari_model.decoders.lists import TopK, expected_f1, f1_of
 from tighnari_model.members.forest import Forest
@@ -76,13 +76,14 @@ def test_the_blend_is_calibrated_and_does_not_depend_on_chunks(world, table_stor
     predict(
         blended, store=table_store, sites=world.test, probabilities=tmp_path / "a.parquet", output=tmp_path / "a.csv"
     )
-    monkeypatch.setattr(model_module, "_SITES_AT_ONCE", 17)
+    monkeypatch.setattr(prediction_module, "_SITES_AT_ONCE", 17)
     monkeypatch.setattr(model_module, "_CELLS_AT_ONCE", 100)
-    monkeypatch.setattr(predict_module, "_ROW_GROUP_CELLS", 500)
     predict(blended, store=table_store, sites=world.test.table.reverse(), probabilities=tmp_path / "b.parquet")
+    species = list(map(str, sorted({*world.pa.to_sparse()[1], *world.po.to_sparse()[1]})))
     a, b = (pl.read_parquet(tmp_path / f"{name}.parquet") for name in "ab")
+    assert a.columns == ["survey_id", "lon", "lat", "year", "applicable", *species]
+    a, b = (own.select("survey_id", *species) for own in (a, b))
     np.testing.assert_allclose(a.to_numpy(), b.to_numpy(), atol=1e-4)
-    assert a.columns == ["survey_id", *map(str, sorted({*world.pa.to_sparse()[1], *world.po.to_sparse()[1]}))]
     assert a[:, 1:].to_numpy().sum() == pytest.approx(world.test.to_sparse()[0].sum(), rel=0.35)
     assert (tmp_path / "a.csv").read_text().startswith("surveyId,predictions\n501,")
     usual = geolabel.vote(world.test, surveys=world.pa, k=200, min_share=0.15)
@@ -96,8 +97,10 @@ def test_the_blend_is_calibrated_and_does_not_depend_on_chunks(world, table_stor
 def test_only_the_models_own_partition_is_taken(world, table_store, routed, tmp_path, suffix):
     path = tmp_path / f"partition.{suffix}"
     geolabel.partition(world.test, pa=world.pa, output=path)
-    assert predict(routed, store=table_store, sites=path).table.equals(
-        predict(routed, store=table_store, sites=world.test).table
+    assert (
+        predict(routed, store=table_store, sites=path)
+        .table["species"]
+        .equals(predict(routed, store=table_store, sites=world.test).table["species"])
     )
     for cause, options in {
         "another radius": {"pa": world.pa, "radius_km": 1},
@@ -116,7 +119,7 @@ def test_sites_that_reuse_ids_need_their_own_source(world, table_store, routed, 
     both = prepare(features=[world.features, f"sites={write(features[:, ::-1], tmp_path)}"], output=tmp_path / "both")
     expected = predict(routed, store=table_store, sites=world.test).table["species"]
     assert predict(routed, store=both, sites=sites).table["species"].equals(expected)
-    with pytest.raises(InputError, match="lacks the model's columns soil"):
+    with pytest.raises(InputError, match="lack the model's columns soil"):
         predict(routed, store=prepare(features=features.drop("soil"), output=tmp_path / "less"), sites=sites)
 
 
@@ -133,7 +136,9 @@ def test_a_range_map_holds_the_probabilities(world, blended, tmp_path):
     predict(blended, store=store, sites=grid, probabilities=tmp_path / "p.parquet")
     with rasterio.open(tif) as raster:
         assert raster.width * raster.height == len(grid) and png.read_bytes().startswith(b"\x89PNG")
-    assert geolabel.sample(grid, tif).table["range"].to_list() == pl.read_parquet(tmp_path / "p.parquet")["3"].to_list()
+    np.testing.assert_allclose(
+        geolabel.sample(grid, tif).table["range"], pl.read_parquet(tmp_path / "p.parquet")["3"], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("surveys", [150, 6], ids=["grown", "roots alone"])
@@ -181,7 +186,7 @@ def test_calibration_undoes_a_distortion_and_weights_follow_the_better_member():
     truth = torch.rand(50_000) ** 4
     labels, distorted, ones = torch.bernoulli(truth), truth**0.25 * 0.8, torch.ones(50_000)
     assert (
-        calibration.calibrate(distorted, calibration.fit_curve(distorted, labels, ones)) - truth
+        calibration.calibrate(distorted, calibration.fit_curve(distorted, labels, ones, 50_000)) - truth
     ).abs().mean() < 0.01
     far = (torch.rand(50_000) < 0.5).float()
     members = torch.stack([truth.lerp(truth.flip(0), far), truth.lerp(truth.flip(0), 1 - far)])

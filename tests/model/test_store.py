@@ -184,12 +184,12 @@ def test_a_full_disk_and_a_strangers_folder_are_refused(world, tmp_path, monkeyp
 def test_no_survey_gets_anothers_features(world, table_store, tmp_path):
     reused = world.po.table.with_columns(pl.col("survey_id") - 200)
     located = prepare(
-        features=world.pa.table.select("survey_id", "lon", pl.col("lat") + 1, a=1.0), output=tmp_path / "located"
+        features=world.pa.table.select("survey_id", "lon", pl.col("lat") + 1, a=1.5), output=tmp_path / "located"
     )
     for message, options in {
         "one place in set po and another in set pa": {"store": table_store, "pa": world.pa, "po": reused},
         "survey 1 at another place": {"store": located, "pa": world.pa},
-        "nothing for 200 surveys": {"store": table_store, "pa": world.pa.table.with_columns(-pl.col("survey_id"))},
+        "none of the ids of set pa": {"store": table_store, "pa": world.pa.table.with_columns(-pl.col("survey_id"))},
     }.items():
         with pytest.raises(InputError, match=message):
             train(**options, preset="tiny", output=tmp_path / "model")

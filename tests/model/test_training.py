@@ -59,6 +59,7 @@ def test_a_finished_model_is_left_alone_and_changes_are_refused_by_name(world, t
         ".parquet",
         ".csv",
         ".png",
+        ".html",
     }
     train(**options, config={"runtime": {"micro_batch": 8}})
     for name, change in {

@@ -79,7 +79,7 @@ def background(rasters: "Stack", area: Source, seed: int, count: int = 10_000) -
 def extent_on(rasters: "Stack", surveys: pl.DataFrame, margin: float = 0.0) -> tuple[float, float, float, float]:
     """West, south, east and north of the surveys that lie on the rasters, widened by a share of the longer side."""
     sample = surveys.gather_every(surveys.height // 200_000 + 1)
-    on_rasters = np.isfinite(rasters.at(sample["lon"], sample["lat"])).any(axis=1)
+    on_rasters = np.isfinite(rasters.at(sample["lon"], sample["lat"])).sum(axis=1) > 0
     check_most_have_predictors(on_rasters, "surveys", rasters=True)
     surveys = sample.filter(on_rasters)
     lon, lat = np.sort(surveys["lon"].to_numpy()), surveys["lat"].to_numpy()

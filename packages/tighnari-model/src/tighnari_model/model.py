@@ -76,6 +76,10 @@ class Model:
     def reference(self) -> Reference | None:
         return Reference.load(self.folder)
 
+    def applicable(self, features: Features) -> np.ndarray | None:
+        """A mask of the sites whose predictors are like those trained on, if the model can tell."""
+        return None if self.reference is None else self.reference.applicable(features)
+
     def scores(self, outlook: Outlook) -> pl.DataFrame | None:
         """Each species' held-out scores and threshold. Format version 1 has none."""
         table = self.folder.scores(outlook)

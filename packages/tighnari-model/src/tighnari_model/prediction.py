@@ -52,7 +52,7 @@ class Prediction:
             lists.append(geolabel.Labels.from_mask(answer.listed, model.vocabulary).column())
 
         table = pl.concat(lists).to_frame()
-        applicable = model.reference and model.reference.applicable(sites.features)
+        applicable = model.applicable(sites.features)
         if applicable is not None:
             table = table.with_columns(applicable=applicable)
             self.oddities.inapplicable += int((~applicable).sum())

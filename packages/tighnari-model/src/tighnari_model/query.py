@@ -71,7 +71,7 @@ def check_sample(
     features = Features.of(store, {set_name: places.to_arrow()}, replace(model.folder.schema, summaries=False))
     has = features.has_predictors
     check_most_have_predictors(has, "sites", rasters=bool(predictors.rasters))
-    reference = model.reference and (model.reference.places, model.reference.table)
+    reference = None if model.reference is None else (model.reference.places, model.reference.table)
     usable = features.take(np.flatnonzero(has))
     return check_values(model.folder, reference, places.filter(has), usable, predictors.rasters, trust)
 

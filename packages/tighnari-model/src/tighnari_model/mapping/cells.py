@@ -30,7 +30,8 @@ class Cells:
 
 
 class Canvas(Protocol):
-    grid: Grid
+    @property
+    def grid(self) -> Grid: ...
 
     def cells(self, window: Window, *, share_alike: bool) -> Cells:
         """If `share_alike`, cells with the same predictors may share a row."""
@@ -85,7 +86,7 @@ class RasterCanvas:
         for number in rng.permutation(len(windows)):
             window = windows[number]
             has_data = np.isfinite(self.rasters.read(self.grid, window)).any(axis=1)
-            cells = np.flatnonzero(has_data & self.grid.inside(window)) if has_data.any() else []
+            cells = np.flatnonzero(has_data & self.grid.inside(window) if has_data.any() else has_data)
             if len(cells):
                 chosen = rng.permutation(cells)[: _CHECKED_CELLS // min(len(windows), 20)]
                 found.append(np.array(self.grid.centres(window))[:, chosen])

@@ -55,7 +55,7 @@ class Painter:
         answers = list(self.model.answers(self.ensemble, sites, lists=False, spread=self.uncertainty))
         values = np.vstack([answer.values for answer in answers])
         spread = np.vstack([own.spread for own in answers if own.spread is not None]) if self.uncertainty else None
-        applicable = self.model.reference and self.model.reference.applicable(found.features)
+        applicable = self.model.applicable(found.features)
 
         oddities.answered += len(found.cells)
         if applicable is not None:

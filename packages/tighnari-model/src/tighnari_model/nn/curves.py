@@ -146,7 +146,7 @@ class Curves:
 
 
 def save_curves(path: Path, several: list[Curves]) -> None:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for number, curves in enumerate(several):
         named = vars(curves.terms) | {"weights": curves.weights, "bias": curves.bias}
         tensors |= {f"{number}/{name}": tensor for name, tensor in named.items()}
