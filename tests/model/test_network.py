@@ -165,11 +165,12 @@ def test_bad_settings_are_named(settings, message):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
-    ("precision", "compiled", "tolerance"), [("bfloat16", "off", 0.1), ("float32", "on", 0.01), ("bfloat16", "on", 0.1)]
+    ("precision", "compiled", "tolerance"),
+    [("bfloat16", "off", 0.1), ("float16", "off", 0.1), ("float32", "on", 0.01), ("bfloat16", "on", 0.1)],
 )
 def test_fast_paths_on_cuda_are_close_to_float32_eager(store, precision, compiled, tolerance):
     network, loader = build(store, {"runtime": {"device": "cuda", "compile": compiled}})
-    loader.hardware = replace(loader.hardware, bfloat16=precision == "bfloat16")
+    loader.hardware = replace(loader.hardware, dtype=getattr(torch, precision))
     trainer = Trainer(network, loader, Stage(("pa",), 1, 1e-3, mixup=0.4), np.arange(128), [0])
     assert len(list(trainer.epoch())) == 2 and trainer.loss_sum.isfinite()
     batch = network.eval().scale(next(loader([np.arange(64)])))

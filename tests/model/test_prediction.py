@@ -190,4 +190,4 @@ def test_calibration_undoes_a_distortion_and_weights_follow_the_better_member():
     ).abs().mean() < 0.01
     far = (torch.rand(50_000) < 0.5).float()
     members = torch.stack([truth.lerp(truth.flip(0), far), truth.lerp(truth.flip(0), 1 - far)])
-    np.testing.assert_allclose(calibration.fit_weights(members, far, labels, ones), np.eye(2), atol=0.05)
+    np.testing.assert_allclose(calibration.fit_weights(members.logit(1e-7), far, labels, ones), np.eye(2), atol=0.05)

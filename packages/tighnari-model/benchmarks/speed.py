@@ -116,7 +116,7 @@ def baseline(network, files, batch_size, hardware):
     for tensors in torch.utils.data.DataLoader(files, batch_size, num_workers=workers, pin_memory=hardware.cuda):
         table, labels, *arrays = (tensor.to(hardware.device) for tensor in tensors)
         everyone = torch.arange(batch_size, device=hardware.device)
-        masks = dict.fromkeys(SHAPES, everyone >= 0), dict.fromkeys(SHAPES, everyone)
+        masks = dict.fromkeys(SHAPES, everyone >= 0), dict.fromkeys(SHAPES, everyone), dict.fromkeys(SHAPES, everyone)
         batch = network.scale(Batch(table, dict(zip(SHAPES, arrays, strict=True)), *masks))
         with hardware.autocast():
             logits = network(batch)
@@ -171,7 +171,7 @@ def training(folder, features, labels, options):
     settings = {
         "image": {"pretrained": False},
         "training": {"batch": options.batch},
-        "runtime": {"compile": options.compile},
+        "runtime": {"compile": options.compile, "precision": options.precision},
     }
     config, rows = presets.resolve("paper", settings), np.arange(len(features))
     hardware = Hardware.choose(config.runtime)
@@ -181,8 +181,8 @@ def training(folder, features, labels, options):
 
     files = Files(folder, features.table, labels)
     theirs = {
-        name: rate(baseline(network(), files, options.batch, replace(hardware, bfloat16=half)), options.batch, hardware)
-        for name, half in {"baseline": False, "baseline with bf16": True}.items()
+        name: rate(baseline(network(), files, options.batch, replace(hardware, dtype=dtype)), options.batch, hardware)
+        for name, dtype in {"baseline": torch.float32, "baseline with autocast": hardware.dtype}.items()
     }
     loader = Loader(features, hardware, SPECIES, labels=labels)  # not resident: the full store would not be
     trainer = Trainer(network(), loader, Stage(("pa",), 1000, 1e-4), np.tile(rows, 100), [0])
@@ -191,7 +191,8 @@ def training(folder, features, labels, options):
     for name, other in theirs.items():
         print(f"| training on {where} | {ours:,.1f} /s | {name}: {other:,.1f} /s | {ours / other:.1f}× |", flush=True)
     sites, loader = rows[: 8192 if hardware.cuda else 256], Loader(features, hardware, SPECIES)
-    predictions = (mean_scores([trainer.network.eval()], loader, sites) for _ in range(100))
+    trainer.network.eval().narrow(torch.arange(SPECIES, device=hardware.device))
+    predictions = (mean_scores([trainer.network], loader, sites, SPECIES) for _ in range(100))
     print(f"| prediction by one network on {where} | {rate(predictions, len(sites), hardware):,.0f} /s | | |")
 
 
@@ -200,6 +201,7 @@ if __name__ == "__main__":
     parser.add_argument("--surveys", type=int, default=20_000)
     parser.add_argument("--batch", type=int, default=presets.resolve("paper", {}).training.batch)
     parser.add_argument("--compile", default="auto", choices=["auto", "on", "off"])
+    parser.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
     parser.add_argument("--only", choices=["packing", "training"])
     parser.add_argument("--plain-packing", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

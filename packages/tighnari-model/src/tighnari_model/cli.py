@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -56,6 +57,11 @@ def _submitted(result: Any, options: Options) -> None:
         for name, *figures in [["F1 on simulated data", "all", "near", "far"], *f1_rows(result, titles)]:
             print(f"{name:22}", *(f"{figure:>6}" for figure in figures))
     print(f"Wrote {options['output'] / 'report.html'} and {options['output'] / 'submission.csv'}")
+
+
+def _spare_scikit_learn() -> None:
+    """TabM imports scikit-learn if it can. That takes as long as torch, and only training needs it."""
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
 
 
 def _listed(paths: list[Path], options: Options) -> None:
@@ -163,6 +169,7 @@ def predict(
     ] = Path("predictions.csv"),
 ) -> None:
     """Predict each site's species."""
+    _spare_scikit_learn()
 
 
 @cli.command("model --rasters climate/ --future climate-2080/ -o maps", _listed, shared=READING)
@@ -188,6 +195,7 @@ def map(
     ] = None,
 ) -> None:
     """Map every species, now and in a future, as GeoTIFFs and a page."""
+    _spare_scikit_learn()
 
 
 @cli.command("model --species 'Carex flacca' -o explanation", _listed)
@@ -199,11 +207,13 @@ def explain(
     output: Folder = Path("explanation"),
 ) -> None:
     """Show which predictors matter to each species, and how."""
+    _spare_scikit_learn()
 
 
 @cli.command("model -o shared-model")
 def export(model: Model, output: Folder = Path("exported-model")) -> None:
     """Write a model that can be shared, since it holds no survey's place or predictors."""
+    _spare_scikit_learn()
 
 
 @cli.command("--store store --pa plots.csv --comparison fusion -o ablation", _compared)

@@ -20,6 +20,7 @@ def bounded(default: Any, low: float, high: float = math.inf) -> Any:
 class ImageSettings:
     backbone: str = "swin_base_patch4_window7_224.ms_in22k_ft_in1k"
     pretrained: bool = True
+    frozen: bool = False
     options: dict[str, Any] = field(default_factory=dict)
     max_rate: float = 1e-4
     augment: bool = True
@@ -122,7 +123,7 @@ class RuntimeSettings:
     """These may change between a start and a resumption."""
 
     device: str = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     compile: Literal["auto", "on", "off"] = "auto"
     micro_batch: int = 0
     checkpoint_seconds: float = 60.0

@@ -28,7 +28,13 @@ _LEAST_BLOCKS_PER_FOLD = 6
 _SAME_PLACE_KM = 0.002
 
 
-def aggregate(records: Surveys, strategy: Strategy, config: GeographySettings, output: Path | None = None) -> Surveys:
+def aggregate(
+    records: Surveys,
+    strategy: Strategy,
+    config: GeographySettings,
+    output: Path | None = None,
+    max_uncertainty_m: float | None = None,
+) -> Surveys:
     """Raw records, merged by patch."""
     patches = geolabel.aggregate(
         records,
@@ -36,13 +42,14 @@ def aggregate(records: Surveys, strategy: Strategy, config: GeographySettings, o
         patch_size_m=config.patch_size_m,
         rare_below=config.rare_below,
         patch_crs=config.patch_crs or None,
+        max_uncertainty_m=max_uncertainty_m,
         output=output,
     )
     log.info("\n".join(patches.summary[1:]))
     return patches
 
 
-def training_sets(given: dict[str, Surveys], config: GeographySettings) -> dict[str, Surveys]:
+def training_sets(given: dict[str, Surveys], config: GeographySettings, max_uncertainty_m: float) -> dict[str, Surveys]:
     """The `pa`, `po` and `vote-po` surveys. Raw records are aggregated, and an aggregate never is."""
     sets = dict(given)
     if "po" in given and "vote-po" not in given:
@@ -52,7 +59,7 @@ def training_sets(given: dict[str, Surveys], config: GeographySettings) -> dict[
     strategies: dict[str, Strategy] = {"po": "balanced", "vote-po": "strict"}
     for name, strategy in strategies.items():
         if name in sets and "n_merged" not in sets[name].table.columns:
-            sets[name] = aggregate(sets[name], strategy, config)
+            sets[name] = aggregate(sets[name], strategy, config, max_uncertainty_m=max_uncertainty_m)
     if "po" in given and "fold" in given["po"].table.columns and "fold" not in sets["po"].table.columns:
         folds = given["po"].table.select("survey_id", "fold")
         sets["po"] = Surveys(sets["po"].table.join(folds, "survey_id", maintain_order="left"), sets["po"].provenance)

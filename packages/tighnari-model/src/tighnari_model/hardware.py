@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 
 import torch
 from geolabel.support.errors import InputError
@@ -26,7 +27,8 @@ def tiles(values: torch.Tensor) -> list[slice]:
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
-    bfloat16: bool
+    dtype: torch.dtype = torch.float32
+    """What the networks compute in."""
     rank: int = 0
     world: int = 1
 
@@ -38,22 +40,22 @@ class Hardware:
             name = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
-            torch.empty(1, device=device)
+            torch.ones(1, device=device).exp().item()  # a card that torch no longer supports fails only on a kernel
         except (RuntimeError, AssertionError) as error:
-            raise InputError(f"runtime.device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
+            cause = str(error).splitlines()[0].rstrip(".")
+            raise InputError(
+                f"device {name!r} cannot be used: {cause}. Install a torch that supports it, or choose device cpu"
+            ) from None
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:  # torch has no public test for the CPU, and emulated bfloat16 is slower than float32
-            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        return cls(device, native if runtime.precision == "auto" else runtime.precision == "bfloat16")
+        return cls(device, _fastest_dtype(device) if runtime.precision == "auto" else getattr(torch, runtime.precision))
 
     @property
     def cuda(self) -> bool:
         return self.device.type == "cuda"
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+    def autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext()
 
     def seed(self, seed: int) -> None:
         """Seed this device's generator. Unlike `torch.manual_seed`, it is cheap enough for every step."""
@@ -77,6 +79,23 @@ class Hardware:
             distributed.barrier()
 
 
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    """Emulated bfloat16 is slower than float32. Torch has no public test for the CPU."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+@cache
+def can_compile(device: torch.device) -> bool:
+    """Compiling needs Triton, a card that it supports, a C compiler and Python's headers."""
+    try:
+        torch.compile(lambda values: values.exp() + 1)(torch.ones(8, device=device)).tolist()
+    except Exception:  # each of those fails with an error of its own
+        return False
+    return True
+
+
 @contextmanager
 def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
     """The hardware, joined to the other processes that `torchrun` started, if any."""
@@ -87,7 +106,7 @@ def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
     # The first process lays out the folds while the others wait, which can take long.
     distributed.init_process_group("nccl" if alone.cuda else "gloo", timeout=timedelta(hours=6))
     try:
-        yield Hardware(alone.device, alone.bfloat16, distributed.get_rank(), distributed.get_world_size())
+        yield Hardware(alone.device, alone.dtype, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
 

@@ -14,22 +14,28 @@ from tighnari_model import geography, presets
 from tighnari_model.checks.coverage import check_ids, check_names
 from tighnari_model.checks.identity import check_places
 from tighnari_model.checks.settings import check_effective
-from tighnari_model.config import Config, RuntimeSettings, TableSettings
+from tighnari_model.config import Config, GeographySettings, RuntimeSettings, TableSettings
 from tighnari_model.data.blanks import check_most_have_predictors
 from tighnari_model.data.features import Features
 from tighnari_model.data.labels import vocabulary_of
 from tighnari_model.data.schema import Schema
+from tighnari_model.data.store import IMAGE
 from tighnari_model.folders import checksums, write_manifest
 from tighnari_model.intensity import FEW_SPECIES, effective_species
 from tighnari_model.model_folder import SAMPLED_SETS, ModelFolder
+from tighnari_model.nn.frozen import COMPONENTS, FrozenEncoder
 from tighnari_model.request import Request
+from tighnari_model.tensor_files import save_tensors
 
 log = logging.getLogger(__name__)
 
+_IMAGE_M = GeographySettings().patch_size_m
+
 
 def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
-    settings = presets.merge({"geography": {"patch_crs": request.store.patch_crs}}, request.settings)
-    sets = geography.training_sets(request.surveys, presets.resolve(request.preset, settings).geography)
+    settings = presets.merge({"geography": _patch_settings(request)}, request.settings)
+    patches = presets.resolve(request.preset, settings).geography
+    sets = geography.training_sets(request.surveys, patches, _max_uncertainty_m(request, patches))
     sampled = [name for name in SAMPLED_SETS if name in sets]
     shared_sources = check_places(request.store, {name: sets[name].table for name in sampled})
     sets |= _with_predictors({name: sets[name] for name in sampled}, request)
@@ -38,7 +44,8 @@ def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
         _check_contrast(sets["po"])
 
     vocabulary = vocabulary_of([own.table.to_arrow() for name, own in sets.items() if name != "background"])
-    sizes = presets.Sizes(len(sets.get("pa", ())), len(sets.get("po", ())), len(vocabulary), gpu)
+    presences = sum(int(sets[name].table["species"].list.len().sum()) for name in sampled if name != "background")
+    sizes = presets.Sizes(len(sets.get("pa", ())), len(sets.get("po", ())), len(vocabulary), presences, gpu)
     config = presets.resolve(request.preset, settings, sizes)
     check_effective(config, request.settings, presets.resolve(request.preset, {}, sizes))
 
@@ -49,8 +56,12 @@ def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
     for name, surveys in sets.items():
         surveys.write(path / f"{name}.parquet")
     geolabel.write_table(pl.DataFrame({"species": vocabulary}), path / "species.parquet")
-    schema = Schema.infer(request.store, {name: sets[name].table.to_arrow() for name in sampled}, config.table)
-    schema = _without_labels(schema, vocabulary.to_pylist())
+    tables = {name: sets[name].table.to_arrow() for name in sampled}
+    schema = _without_labels(Schema.infer(request.store, tables, config.table), vocabulary.to_pylist())
+    if IMAGE in schema.shapes and config.image.frozen and config.image.backbone != "none":
+        patches = Features.of(request.store, tables, replace(schema, summaries=False)).arrays[IMAGE]
+        save_tensors(path / "image.safetensors", FrozenEncoder.fit(patches, config.image).state_dict())
+        schema = replace(schema, encoded=COMPONENTS)
     if "background" in sets and not schema.columns:
         raise InputError("background needs predictors in rasters or tables, not only images or cubes")
     manifest = {
@@ -61,10 +72,27 @@ def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
         "surveys": {name: len(surveys) for name, surveys in sets.items()},
         "folds": folds,
         "shared_sources": shared_sources,
-        "files": checksums(path, [f"{name}.parquet" for name in [*sets, "species"]]),
     }
+    manifest["files"] = checksums(path, ModelFolder(path, manifest).needed_files())
     _prepare_folds(ModelFolder(path, manifest))
     write_manifest(path, "model", manifest)
+
+
+def _patch_settings(request: Request) -> dict[str, object]:
+    """`default` merges records only as far as its inputs cannot tell them apart: an image, a cell, or a point."""
+    settings: dict[str, object] = {"patch_crs": request.store.patch_crs}
+    aggregated = any("n_merged" in own.table.columns for own in request.surveys.values())
+    has_images = any(source.kind == "array" and source.name == IMAGE for source in request.store.sources)
+    if request.preset == "default" and not (has_images or aggregated):
+        settings["patch_size_m"] = min(max(round(request.predictors.cell_m), 1), _IMAGE_M)
+    return settings
+
+
+def _max_uncertainty_m(request: Request, patches: GeographySettings) -> float:
+    """A record is of use if it probably lies in its own patch or raster cell."""
+    if request.max_uncertainty_m is not None:
+        return request.max_uncertainty_m
+    return max(patches.patch_size_m, request.predictors.cell_m, _IMAGE_M) / 2
 
 
 def _with_predictors(sets: dict[str, Surveys], request: Request) -> dict[str, Surveys]:

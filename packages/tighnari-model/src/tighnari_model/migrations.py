@@ -21,6 +21,7 @@ def _model_from_1(manifest: Manifest, folder: Path) -> Manifest:
     manifest = manifest | {
         "finished": "decoder" in manifest,
         "files": {},
+        "schema": manifest["schema"] | {"embeds_flags": True},
         "surveys": dict.fromkeys(manifest["surveys"]),
         "folds": {key: geography[key] for key in ("folds", "block_km", "buffer_km")},
     }
@@ -30,7 +31,7 @@ def _model_from_1(manifest: Manifest, folder: Path) -> Manifest:
     if "weights" in decoder:  # they were in the order of the curves
         near, far = decoder["weights"]
         decoder["weights"] = {name: [near[at], far[at]] for at, name in enumerate(decoder["curves"])}
-        decoder.setdefault("po_only", [])
+        decoder = {"po_only": [], **decoder, "averages_probabilities": True}
     return manifest | {"decoder": decoder, "seen": {"coverage": {}, "quantiles": _quantiles_from_1(manifest, folder)}}
 
 

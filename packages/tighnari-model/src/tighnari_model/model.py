@@ -15,7 +15,7 @@ from geolabel.support.parallel import slices
 
 from tighnari_model import geography
 from tighnari_model.config import RuntimeSettings
-from tighnari_model.data.features import Features
+from tighnari_model.data.features import Encode, Features
 from tighnari_model.decoders import decoder_type
 from tighnari_model.ensemble import Ensemble
 from tighnari_model.hardware import Hardware
@@ -71,6 +71,10 @@ class Model:
     @cached_property
     def pa(self) -> geolabel.Surveys | None:
         return geography.usable_surveys(self.folder, "pa", None)
+
+    @cached_property
+    def encoder(self) -> Encode | None:
+        return self.folder.frozen_encoder(self.hardware.device)
 
     @cached_property
     def reference(self) -> Reference | None:

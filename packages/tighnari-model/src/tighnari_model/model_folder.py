@@ -7,14 +7,17 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import torch
 from geolabel.support.errors import InputError
 from geolabel.support.options import FilePath
 
 from tighnari_model.config import Config, RuntimeSettings, overlay
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.schema import Schema, Sets
+from tighnari_model.data.store import IMAGE
 from tighnari_model.data.tables import read_table, split
 from tighnari_model.folders import check_sound, read_manifest
+from tighnari_model.nn.frozen import FrozenEncoder
 from tighnari_model.plan import Plan
 
 SAMPLED_SETS = ("pa", "po", "background")
@@ -60,7 +63,7 @@ class ModelFolder:
             *(f"scores-{own}" for own in OUTLOOKS),
         ]
         networks = [f"{expert.name}-{fold}" for expert in self.plan.experts for fold in range(expert.networks)]
-        weights = [f"{name}.safetensors" for name in [*networks, "trees", "smooth", "intensity"]]
+        weights = [f"{name}.safetensors" for name in [*networks, "trees", "smooth", "intensity", "image"]]
         return [name for name in [*(f"{name}.parquet" for name in tables), *weights] if (self.path / name).exists()]
 
     @property
@@ -159,6 +162,13 @@ class ModelFolder:
 
     def network(self, expert: str, fold: int) -> Path:
         return self.path / f"{expert}-{fold}.safetensors"
+
+    def frozen_encoder(self, device: torch.device) -> FrozenEncoder | None:
+        if not self.schema.encoded:
+            return None
+        return FrozenEncoder.load(self.path / "image.safetensors", self.schema.shapes[IMAGE], self.config.image).to(
+            device
+        )
 
     @property
     def work(self) -> Path:

@@ -13,7 +13,7 @@ from tighnari_model.config import Config, overlay
 
 PRESETS = ("default", "paper", "tiny")
 FEW_SURVEYS, SMALL_SURVEYS = 10_000, 50_000
-FEW_OUTPUTS, SMOOTH_CELLS = 500, 20_000_000
+FEW_SPECIES, FEW_PRESENCES, FEW_OUTPUTS, SMOOTH_CELLS = 100, 10_000, 500, 20_000_000
 Settings = Mapping[str, Any]
 
 _TINY = {
@@ -38,6 +38,7 @@ class Sizes:
     pa: int = 0
     po: int = 0
     species: int = 0
+    presences: int = 0
     gpu: bool = False
 
 
@@ -48,7 +49,7 @@ _DEFAULT: Settings = {
         "dropout": 0.2,
         "embedding": 16,
         "directions": 8,
-        "hide_position": 0.3,
+        "hide_position": 0.2,
         "member_losses": True,
     },
     "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": True, "cooccurrence": 0.5},
@@ -66,7 +67,12 @@ _SMALL_DATA: Settings = {
     "far": {"rate": 4e-3, "second_rate": 1e-3},
     "decoding": {"trees": 300},
 }
-_NARROW: Settings = {"table": {"members": 4, "width": 256}, "near": {"rate": 4e-3}}
+_LITTLE_TO_LEARN: Settings = {"table": {"members": 4, "width": 128, "embedding": 8}}
+# So many surveys of so few species need little regularisation, and the folds' networks are ensemble enough.
+_NARROW: Settings = {
+    "table": {"members": 1, "width": 192, "blocks": 3, "embedding": 0, "dropout": 0.05},
+    "near": {"rate": 6e-3, "mixup": 0, "epochs": 5},
+}
 _SMALL_CUBES: Settings = {
     "cubes": {"width": 24, "depths": [1, 1], "heads": [2, 4]},
     "fusion": {"width": 64, "heads": 2, "blocks": 1},
@@ -81,18 +87,20 @@ def _default(sizes: Sizes) -> Settings:
     layers = [_DEFAULT, _schedule(sizes, batch=128 if small_in_all else 512)]
     if lead <= SMALL_SURVEYS:
         layers.append(_SMALL_DATA)
+        if sizes.species <= FEW_SPECIES or sizes.presences <= FEW_PRESENCES:
+            layers.append(_LITTLE_TO_LEARN)
     elif sizes.species <= FEW_OUTPUTS:
         layers.append(_NARROW)
     if small_in_all:
-        layers.append({"far": {"models": 5}})
+        layers.append({"far": {"models": 5, "second_epochs": 0}})
     if min(lead, 20_000) * sizes.species <= SMOOTH_CELLS:
         layers.append({"decoding": {"smooth": True}})
     if lead <= SMALL_SURVEYS or not sizes.gpu:
         layers.append(_SMALL_CUBES)
     if lead <= FEW_SURVEYS:
         layers.append({"cubes": {"backbone": "none"}})
-    if not sizes.gpu:
-        layers.append({"image": {"backbone": "resnet18.a1_in1k"}})
+    if lead <= FEW_SURVEYS or not sizes.gpu:
+        layers.append({"image": {"backbone": "resnet18.a1_in1k", "frozen": True}})
     if sizes.species == 1 and not sizes.pa:
         layers.append(_ONE_SPECIES)
     return merge(*layers)
@@ -104,9 +112,7 @@ def _schedule(sizes: Sizes, batch: int) -> Settings:
 
     return {
         "training": {"batch": batch},
-        "near": {
-            "epochs": epochs(sizes.pa, 1200, 6 if sizes.pa > SMALL_SURVEYS and sizes.species <= FEW_OUTPUTS else 15)
-        },
+        "near": {"epochs": epochs(sizes.pa, 1200, 15)},
         "far": {"epochs": epochs(sizes.pa + sizes.po, 1200, 3), "second_epochs": epochs(sizes.pa, 200, 5)},
     }
 
@@ -128,6 +134,8 @@ def resolve(preset: str, settings: Settings, sizes: Sizes | None = None) -> Conf
     image, geography = settings.get("image", {}), settings.get("geography", {})
     if "backbone" in image:  # a preset's options belong to its own backbone
         config = overlay(config, {"image": {"options": image.get("options", {})}})
+    if image.get("pretrained") is False or {"max_rate", "augment"} & image.keys():  # these ask for training
+        config = overlay(config, {"image": {"frozen": image.get("frozen", False)}})
     if "block_km" in geography:  # blocks of a stated size stay that size
         config = overlay(config, {"geography": {"like_sites": geography.get("like_sites", False)}})
     return config

@@ -61,7 +61,8 @@ class Query:
         return cls(model, places, store, set_name, check_sample(model, sample, store, set_name, predictors, trust))
 
     def features(self, rows: slice | np.ndarray) -> Features:
-        return Features.of(self.store, {self.set_name: self.places[rows].to_arrow()}, self.model.folder.schema)
+        sets = {self.set_name: self.places[rows].to_arrow()}
+        return Features.of(self.store, sets, self.model.folder.schema, self.model.encoder)
 
 
 def check_sample(

@@ -30,6 +30,7 @@ class Request:
     preset: str
     settings: presets.Settings
     seed: int
+    max_uncertainty_m: float | None
 
     @cached_property
     def store(self) -> Store:

@@ -15,6 +15,7 @@ _SWITCHES: list[tuple[str, tuple[object, ...], list[str]]] = [
     ("decoding.rule", ("threshold",), ["decoding.trees", "decoding.smooth", "decoding.soft_vote_k"]),
     ("image.backbone", ("none",), ["image.*"]),
     ("image.pretrained", (False,), ["image.max_rate"]),
+    ("image.frozen", (True,), ["image.max_rate", "image.augment"]),
     ("cubes.backbone", ("none", "resnet18"), ["cubes.*"]),
     ("fusion.kind", ("concatenation",), ["fusion.*"]),
     ("fusion.kind", ("hierarchical",), ["fusion.blocks"]),

@@ -31,6 +31,7 @@ BACKBONES = ("resnet18.a1_in1k", "swin_tiny_patch4_window7_224.ms_in1k")
 _BARE = {
     "near": {"models": 1},
     "far": {"models": 1},
+    "image": {"frozen": False},
     "table": {"summaries": False},
     "geography": {"like_sites": False},
     "decoding": {"trees": 0, "smooth": False, "soft_vote_k": 0},

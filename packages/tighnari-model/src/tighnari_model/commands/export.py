@@ -16,6 +16,7 @@ _PLACELESS = [
     "species.parquet",
     "scores-environment.parquet",
     "importance.parquet",
+    "image.safetensors",
     "smooth.safetensors",
     "intensity.safetensors",
 ]

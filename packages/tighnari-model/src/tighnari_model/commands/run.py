@@ -11,6 +11,7 @@ from tighnari_model.commands.predict import predict
 from tighnari_model.commands.prepare import prepare
 from tighnari_model.commands.train import train
 from tighnari_model.folders import claim, write_text
+from tighnari_model.hardware import Hardware
 from tighnari_model.ingest import glc
 from tighnari_model.ingest.surveys import read_surveys
 from tighnari_model.reporting.run_page import write_run_page
@@ -40,6 +41,7 @@ def run(
     folder, settings = Path(output), presets.read_settings(config)
     presets.resolve(preset, settings)  # `merge` needs them checked
     resolved = presets.resolve(preset, presets.merge({"geography": {"patch_crs": glc.PATCH_CRS}}, settings))
+    Hardware.choose(resolved.runtime)  # an unusable card is refused before hours of packing
     metadata = glc.metadata_files(Path(glc_dir))
     for needed in ("pa", "sites"):
         if needed not in metadata:

@@ -80,15 +80,15 @@ def train(
     runtime = presets.resolve(preset, settings).runtime
     require_range("seed", seed, 0)
     with threads_for_all(threads), ExitStack() as stack:
+        hardware = stack.enter_context(process_group(runtime))
         predictors = Predictors.open(store, features, rasters, categorical, options)
         predictors.check_for_training(categorical)
         with geolabel.Reader(options) as reader:
             surveys = _read_surveys(reader, predictors.packed, pa, po, vote_po)
             surveys |= _background(reader, surveys, predictors, background, area, seed)
             target = None if sites is None else read_surveys(sites, "sites", reader)
-        request = Request(surveys, predictors, target, area, preset, settings, seed)
+        request = Request(surveys, predictors, target, area, preset, settings, seed, options.get("max_uncertainty_m"))
 
-        hardware = stack.enter_context(process_group(runtime))
         if hardware.rank == 0:
             _begin(path, request, hardware, stack)
         hardware.wait()
@@ -144,7 +144,7 @@ def _begin(path: Path, request: Request, hardware: Hardware, stack: ExitStack) -
     begun = ModelFolder(path, read_manifest(path, "model")) if (path / "model.json").exists() else None
     if begun is None or not begun.finished:
         check_writable(path)
-        stack.enter_context(claim(path, "model", keep="*.safetensors"))
+        stack.enter_context(claim(path, "model", keep="*-[0-9]*.safetensors"))
     if begun is None:
         lay_out(path, request, gpu=hardware.cuda)
     else:
@@ -154,7 +154,7 @@ def _begin(path: Path, request: Request, hardware: Hardware, stack: ExitStack) -
 
 
 def _complete(folder: ModelFolder, store: Store, hardware: Hardware) -> None:
-    features = Features.of(store, folder.sampled_sets, folder.schema)
+    features = Features.of(store, folder.sampled_sets, folder.schema, folder.frozen_encoder(hardware.device))
     _describe(folder, features, hardware)
     train_experts(folder, features, hardware)
     if hardware.rank == 0:
@@ -178,6 +178,6 @@ def _describe(folder: ModelFolder, features: Features, hardware: Hardware) -> No
     surveys = " and ".join(f"{len(table):,} {name.upper()}" for name, table in folder.sets.items())
     inputs = [f"{len(folder.schema.columns)} columns", *features.arrays]
     log.info(
-        f"Training on {hardware.device} in {'bfloat16' if hardware.bfloat16 else 'float32'}: {surveys} surveys, "
+        f"Training on {hardware.device} in {str(hardware.dtype).removeprefix('torch.')}: {surveys} surveys, "
         f"{len(folder.vocabulary):,} species; inputs: {', '.join(inputs)}"
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from geolabel.support.parallel import imap
+from geolabel.support.parallel import imap, slices
 from torch import Tensor
 
 from tighnari_model.data.features import Features
@@ -21,14 +21,15 @@ PREFETCH = 3
 class Batch:
     """Raw inputs on the device. Gaps are NaN.
 
-    For each array, `present` masks the surveys that have it, and `active` lists the rows worth encoding:
-    those, and a few more to keep the number of distinct shapes small.
+    An array is held only for the surveys that have it, which `present` masks. Its row i is survey `owners[i]`'s, and
+    survey j's is row `slots[j]`. A few rows repeat, to keep the number of distinct shapes small.
     """
 
     table: Tensor
     arrays: dict[str, Tensor] = field(default_factory=dict)
     present: dict[str, Tensor] = field(default_factory=dict)
-    active: dict[str, Tensor] = field(default_factory=dict)
+    owners: dict[str, Tensor] = field(default_factory=dict)
+    slots: dict[str, Tensor] = field(default_factory=dict)
     neighbors: Tensor | None = None
     labels: Tensor | None = None
     effort: Tensor | None = None
@@ -57,33 +58,43 @@ class Loader:
         self.resident = self._copy_to_device() if resident and hardware.cuda else {}
 
     def _copy_to_device(self) -> dict[str, Tensor]:
-        arrays, count = self.features.arrays, len(self.features)
-        size = sum(count * math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
+        """The arrays of the surveys that have them."""
+        arrays = self.features.arrays
+        size = sum(len(own.holders) * math.prod(own.shape) * own.dtype.itemsize for own in arrays.values())
         if size >= torch.cuda.mem_get_info()[0] // 4:
             return {}
-        parts = np.array_split(np.arange(count), count // 4096 + 1)
-        return {
-            name: torch.cat([torch.from_numpy(array.take(rows)).to(self.hardware.device) for rows in parts])
-            for name, array in arrays.items()
-            if array.dtype != np.uint16  # which CUDA cannot index
-        }
+        resident = {}
+        for name, array in arrays.items():
+            if len(array.holders) and array.dtype != np.uint16:  # which CUDA cannot index
+                parts = (array.take(array.holders[part]) for part in slices(len(array.holders), 4096))
+                resident[name] = torch.cat([torch.from_numpy(own).to(self.hardware.device) for own in parts])
+        return resident
 
     def __call__(self, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
         """A batch for each array of rows."""
-        threads = PREFETCH if self.hardware.cuda else 1  # on a CPU, slicing ahead would only contend for the cores
-        return map(self._finish, imap(self._slice, list(batches), threads, None))
+        if not self.hardware.cuda:  # slicing ahead would only contend for the cores
+            return map(self._finish, map(self._slice, batches))
+        return map(self._finish, imap(self._slice, list(batches), PREFETCH, None))
 
     def _slice(self, rows: np.ndarray) -> dict[str, Tensor]:
         """The host's part: tensors that are ready to be copied to the device."""
         if self.hardware.cuda:
             torch.cuda.set_device(self.hardware.device)  # or this thread would pin through the first card
-        small = {"rows": rows, "table": self.features.table[rows]}
+        small = {"table": self.features.table[rows]}
         large = {}
         for name, array in self.features.arrays.items():
-            small[f"present/{name}"] = array.present[rows]
-            small[f"active/{name}"] = self._active(array.present[rows])
-            if name not in self.resident:
-                large[f"array/{name}"] = self._take(array, rows)
+            present = array.present[rows]
+            owners = self._owners(present)
+            small |= {f"present/{name}": present, f"owners/{name}": owners}
+            small[f"slots/{name}"] = (present.cumsum() - 1).clip(0)
+            # Blanks would skew batch normalisation, so a batch in which no survey has the array borrows some.
+            held = (
+                rows[owners] if present.any() or not len(array.holders) else np.resize(array.holders[:2], len(owners))
+            )
+            if name in self.resident:
+                small[f"resident/{name}"] = array.holders.searchsorted(held)
+            else:
+                large[f"array/{name}"] = self._take(array, held)
         for name, lists in {"labels": self.labels, "neighbors": self.neighbors}.items():
             if lists is not None:
                 owner, columns, values = lists.entries(rows)
@@ -95,10 +106,10 @@ class Loader:
             tensors = {name: tensor.pin_memory() for name, tensor in tensors.items()}
         return large | tensors
 
-    def _active(self, present: np.ndarray) -> np.ndarray:
+    def _owners(self, present: np.ndarray) -> np.ndarray:
         multiple = max(len(present) // 4, 2) if self.hardware.cuda else 2
         count = max(math.ceil(present.sum() / multiple), 1) * multiple
-        return np.argsort(~present, kind="stable")[:count]
+        return np.resize(np.flatnonzero(present), len(present) if present.all() else count)
 
     def _take(self, array: Gathered, rows: np.ndarray) -> Tensor:
         dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
@@ -112,9 +123,10 @@ class Loader:
         batch = Batch(parts["table"], effort=parts.get("effort"))
         batch.labels, batch.neighbors = self._dense(parts, "labels"), self._dense(parts, "neighbors")
         for name, array in self.features.arrays.items():
-            values = self.resident[name][parts["rows"]] if name in self.resident else parts[f"array/{name}"]
+            values = self.resident[name][parts[f"resident/{name}"]] if name in self.resident else parts[f"array/{name}"]
             batch.arrays[name] = array.floats(values)
-            batch.present[name], batch.active[name] = parts[f"present/{name}"], parts[f"active/{name}"]
+            batch.present[name] = parts[f"present/{name}"]
+            batch.owners[name], batch.slots[name] = parts[f"owners/{name}"], parts[f"slots/{name}"]
         return batch
 
     def _dense(self, parts: dict[str, Tensor], name: str) -> Tensor | None:

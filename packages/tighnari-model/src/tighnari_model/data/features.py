@@ -1,19 +1,22 @@
 """Looking up a model's inputs for a list of surveys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import torch
 from geolabel.support.errors import InputError
-from geolabel.support.parallel import slices
+from geolabel.support.parallel import report_progress, slices
 
 from tighnari_model.data.bands import band_order
 from tighnari_model.data.gathered import Gathered
 from tighnari_model.data.schema import Schema, Sets
-from tighnari_model.data.store import Source, Store, modality_of
+from tighnari_model.data.store import IMAGE, Source, Store, modality_of
 from tighnari_model.data.summaries import summarise
 
+Encode = Callable[[torch.Tensor], torch.Tensor]
 Found = list[tuple[Source, np.ndarray]]
 """The sources that serve a set, best first, each with its row for every survey of the set, or -1."""
 
@@ -29,21 +32,29 @@ class Features:
     """The table's columns that summarise each array."""
 
     @classmethod
-    def of(cls, store: Store, sets: Sets, schema: Schema) -> "Features":
+    def of(cls, store: Store, sets: Sets, schema: Schema, encode: Encode | None = None) -> "Features":
+        """Without `encode`, any columns of a frozen backbone are gaps."""
         found = {name: [(own, own.rows(sets[name]["survey_id"])) for own in store.serving(name)] for name in sets}
         arrays = {name: _gather(name, schema, found, sets) for name in schema.shapes}
         parts = [np.vstack([_table(schema, found[name], surveys) for name, surveys in sets.items()])]
         summaries = {}
-        for name, array in arrays.items() if schema.summaries else ():
+        for name, array in arrays.items():
             start = sum(part.shape[1] for part in parts)
-            parts.append(_summaries(name, array))
-            summaries[name] = slice(start, start + parts[-1].shape[1])
-        return cls(schema, np.hstack(parts) if summaries else parts[0], arrays, summaries)
+            if schema.summaries:
+                parts.append(_described(array, partial(summarise, modality=modality_of(name)), None))
+            if schema.encoded and name == IMAGE:
+                gaps = np.full((len(array.rows), schema.encoded), np.nan, np.float32)
+                parts.append(gaps if encode is None else _described(array, encode, "Encoding the images"))
+            summaries[name] = slice(start, sum(part.shape[1] for part in parts))
+        return cls(schema, np.hstack(parts) if len(parts) > 1 else parts[0], arrays, summaries)
 
     def take(self, rows: np.ndarray) -> "Features":
         return replace(
             self, table=self.table[rows], arrays={name: own.subset(rows) for name, own in self.arrays.items()}
         )
+
+    def with_arrays(self, names: list[str]) -> "Features":
+        return replace(self, arrays={name: self.arrays[name] for name in names})
 
     def without_position(self) -> "Features":
         table = self.table.copy()
@@ -125,9 +136,13 @@ def _gather(name: str, schema: Schema, found: dict[str, Found], sets: Sets) -> G
     return Gathered(shape, sources, which, at, orders)
 
 
-def _summaries(name: str, array: Gathered) -> np.ndarray:
-    parts = []
-    for part in slices(len(array.rows), 512):
-        values = array.floats(torch.from_numpy(array.take(np.arange(part.start, part.stop))))
-        parts.append(summarise(values, modality_of(name)))
-    return np.where(array.present[:, None], torch.cat(parts).numpy(), np.float32("nan"))
+def _described(array: Gathered, describe: Encode, task: str | None) -> np.ndarray:
+    """Columns that describe each survey's array, with gaps for a survey that has none."""
+    width = describe(torch.zeros(1, *array.shape)).shape[1]
+    columns = np.full((len(array.rows), width), np.nan, np.float32)
+    for part in slices(len(array.holders), 512) if len(array.holders) else []:
+        rows = array.holders[part]
+        columns[rows] = describe(array.floats(torch.from_numpy(array.take(rows)))).numpy()
+        if task is not None:
+            report_progress(task, part.stop, len(array.holders))
+    return columns

@@ -29,6 +29,11 @@ class Gathered:
         return self.which >= 0
 
     @cached_property
+    def holders(self) -> np.ndarray:
+        """The surveys that have it."""
+        return np.flatnonzero(self.present)
+
+    @cached_property
     def _one_nodata(self) -> bool:
         """Whether the sources mark gaps alike. If not, `take` brings them all to NaN."""
         return len({source.nodata for source in self.sources}) == 1
@@ -48,6 +53,7 @@ class Gathered:
         out[which < 0] = 0
         for number, (source, order) in enumerate(zip(self.sources, self.band_orders, strict=True)):
             own = which == number
+            source.fetch(self.rows[rows[own]])
             if own.all() and not order and source.values.dtype == self.dtype and source.nodata == self.nodata:
                 np.take(source.values, self.rows[rows], axis=0, out=out, mode="clip")
             elif own.any():

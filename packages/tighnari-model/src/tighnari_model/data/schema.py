@@ -28,6 +28,10 @@ class Schema:
     summaries: bool
     bands: dict[str, list[str]] = field(default_factory=dict)
     """The names of the bands, for the arrays that have them."""
+    encoded: int = 0
+    """How many columns a frozen backbone adds to the image's summaries."""
+    embeds_flags: bool = False
+    """Whether networks embed classes and gaps as they do numbers, as in format version 1."""
 
     @property
     def columns(self) -> list[str]:
@@ -40,7 +44,7 @@ class Schema:
 
     @property
     def has_table(self) -> bool:
-        return bool(self.columns or self.directions or (self.summaries and self.shapes))
+        return bool(self.columns or self.directions or self.encoded or (self.summaries and self.shapes))
 
     @classmethod
     def infer(cls, store: Store, sets: Sets, config: TableSettings) -> "Schema":

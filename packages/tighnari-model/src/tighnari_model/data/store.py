@@ -1,5 +1,6 @@
 """A store: sources of features, each with its survey ids, and each for one set of surveys or for all."""
 
+import mmap
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from tighnari_model.folders import check_sound, read_manifest
 
 SETS = ("pa", "po", "background", "sites")
 IMAGE = "image"
+_CACHED_BYTES = 1 << 28  # a smaller file is soon in memory whole
 PLACE = ("survey_id", "lon", "lat")
 
 
@@ -55,11 +57,23 @@ class Source:
         return read_table(self._checked("index.parquet"))
 
     @cached_property
-    def values(self) -> np.ndarray:
-        """(row, channel, height, width), memory-mapped."""
+    def _mapped(self) -> np.memmap:
         path = self._checked("values.npy")
         with naming(path, OSError, ValueError, EOFError):
-            return np.asarray(np.load(path, mmap_mode="r"))
+            return np.load(path, mmap_mode="r")
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """(row, channel, height, width), memory-mapped."""
+        return np.asarray(self._mapped)
+
+    def fetch(self, rows: np.ndarray) -> None:
+        """Have the system start to read just these rows. Left to itself, it reads far beyond each."""
+        mapping, size = self._mapped.base, self.values[0].nbytes
+        if isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_WILLNEED") and len(mapping) > _CACHED_BYTES:
+            for start in (self._mapped.offset + rows * size).tolist():
+                into_page = start % mmap.PAGESIZE
+                mapping.madvise(mmap.MADV_WILLNEED, start - into_page, into_page + size)
 
     @cached_property
     def columns(self) -> list[str]:

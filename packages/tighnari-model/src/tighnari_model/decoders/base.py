@@ -41,7 +41,7 @@ class HeldOut:
         """How many rows every member has scored."""
         return min(len(own) for own in self.scores.values())
 
-    def take(self, rows: np.ndarray) -> "HeldOut":
+    def take(self, rows: np.ndarray | slice) -> "HeldOut":
         scores = {name: own[rows] for name, own in self.scores.items()}
         return HeldOut(scores, self.labels[rows], self.distance_km[rows], self.po_only)
 

@@ -8,17 +8,32 @@ import torch
 from torch import Tensor
 
 from tighnari_model.config import Config
+from tighnari_model.data.tables import thin
 from tighnari_model.decoders.base import Decoder, HeldOut, Question, VoteRule
-from tighnari_model.decoders.calibration import blend, calibrate, fit_curve, fit_weights, sample_pairs
+from tighnari_model.decoders.calibration import (
+    blend,
+    calibrate,
+    fit_curve,
+    fit_weights,
+    logits_of,
+    recalibrate,
+    sample_pairs,
+)
 from tighnari_model.decoders.lists import expected_f1, f1_of
 from tighnari_model.hardware import tiles
 
-_SIZE_SCALES = (1.0, 0.8, 0.6, 1.25)
+_SIZE_SCALES, _LISTS_TUNED = (1.0, 0.8, 0.6, 1.25), 20_000
+_LEAST_WEIGHT = 0.03
+# These were chosen by holding whole regions out of real plots.
+_REMOTE_WEIGHTS, _REMOTE_REACH = {"far": 0.8, "po-vote": 0.2}, 3.0
 
 
 @dataclass(frozen=True)
 class Blended(Decoder):
+    """The members' logits are averaged, so one that is sure of an absence, as neighbours can be, is heard."""
+
     takes_any_member = True
+
     weights: dict[str, list[float]]
     """Each member's weight beside a PA survey, and far from any."""
     final: list[float]
@@ -27,6 +42,13 @@ class Blended(Decoder):
     """The species on which only the far expert has a say, since the others learnt from PA alone."""
     allow_empty: bool
     size_scale: float = 1.0
+    remote_km: float | None = None
+    """Where half of the weight has passed to the members that learnt from records.
+
+    Validation cannot weigh members at distances that it never reached. There, plots alone are a poor guide.
+    """
+    averages_probabilities: bool = False
+    """As in format version 1."""
 
     @staticmethod
     def vote_rules(config: Config) -> dict[str, VoteRule]:
@@ -39,37 +61,53 @@ class Blended(Decoder):
 
     @classmethod
     def fit(cls, config: Config, held_out: HeldOut) -> Self:
-        question, radius_km = held_out.question(), config.geography.radius_km
-        labels = held_out.labels[: held_out.shared_rows]
-        mean_score = torch.stack([own[: len(labels)] for own in held_out.scores.values()]).mean(dim=0)
-        pairs, importance = sample_pairs(mean_score, labels)
-        found = labels.flatten()[pairs]
-        sampled = {name: own.flatten()[pairs] for name, own in held_out.scores.items()}
+        held_out = held_out.take(slice(held_out.shared_rows))
+        decoder = cls._weighed(config.geography.radius_km, held_out)._with_list_sizes(held_out)
+        if "far" not in decoder.weights:
+            return decoder
+        reached_km = float(np.quantile(held_out.distance_km, 0.9, method="lower"))
+        remote_km = max(_REMOTE_REACH * reached_km, decoder.radius_km) if np.isfinite(reached_km) else None
+        return replace(decoder, po_only=held_out.po_only, remote_km=remote_km)
 
+    @classmethod
+    def _weighed(cls, radius_km: float, held_out: HeldOut) -> Self:
+        labels, names = held_out.labels, list(held_out.scores)
+        pairs, importance = sample_pairs(sum(held_out.scores.values(), torch.tensor(0.0)), labels)
+        found, farness = labels.flatten()[pairs], _farness(held_out.distance_km, radius_km)[pairs // labels.shape[1]]
+        sampled = {name: own.flatten()[pairs] for name, own in held_out.scores.items()}
         curves = {name: fit_curve(own, found, importance, len(labels)) for name, own in sampled.items()}
-        calibrated = torch.stack([calibrate(own, curves[name]) for name, own in sampled.items()])
-        farness = _farness(question.distance_km, radius_km)[pairs // labels.shape[1]]
-        weights = fit_weights(calibrated, farness, found, importance)
-        decoder = cls(
+        logits = torch.stack([recalibrate(logits_of(own), curves[name]) for name, own in sampled.items()])
+        weights = fit_weights(logits, farness, found, importance)
+
+        # A member with next to no weight is not worth its time.
+        kept = [at for at, name in enumerate(names) if weights[at].max() >= _LEAST_WEIGHT or name in _REMOTE_WEIGHTS]
+        weights = weights[kept] / weights[kept].sum(dim=0)
+        mixed = blend(logits[kept], farness, weights).sigmoid()
+        return cls(
             radius_km,
             curves,
-            weights=dict(zip(sampled, weights.tolist(), strict=True)),
-            final=fit_curve(blend(calibrated, farness, weights), found, importance, len(labels)),
+            weights={names[at]: own for at, own in zip(kept, weights.tolist(), strict=True)},
+            final=fit_curve(mixed, found, importance, len(labels)),
             po_only=[],
             allow_empty=bool((labels.sum(dim=1) == 0).any()),
         )
 
-        probabilities = decoder.probabilities(question)
+    def _with_list_sizes(self, held_out: HeldOut) -> Self:
+        sample = held_out.take(thin(np.arange(len(held_out.labels)), _LISTS_TUNED))
+        probabilities = self.probabilities(sample.question())
 
         def mean_f1(size_scale: float) -> float:
-            return float(f1_of(expected_f1(probabilities, size_scale, decoder.allow_empty), labels).mean())
+            return float(f1_of(expected_f1(probabilities, size_scale, self.allow_empty), sample.labels).mean())
 
-        po_only = held_out.po_only if "far" in curves else []
-        return replace(decoder, size_scale=max(_SIZE_SCALES, key=mean_f1), po_only=po_only)
+        return replace(self, size_scale=max(_SIZE_SCALES, key=mean_f1))
 
     def __call__(self, question: Question) -> tuple[Tensor, Tensor]:
         probabilities = self.probabilities(question)
         return probabilities, expected_f1(probabilities, self.size_scale, self.allow_empty)
+
+    @property
+    def members(self) -> list[str]:
+        return list(self.weights)
 
     def for_species(self, species: np.ndarray) -> Self:
         return replace(self, po_only=np.flatnonzero(np.isin(species, self.po_only)).tolist())
@@ -77,21 +115,32 @@ class Blended(Decoder):
     def probabilities(self, question: Question) -> Tensor:
         if question.only is not None:
             return calibrate(question.scores(question.only, question.rows), self.curves[question.only])
-        names = list(self.weights)
-        scores = [question.scores(name, question.rows) for name in names]
+        scores = [question.scores(name, question.rows) for name in self.members]
         result = torch.empty_like(scores[0])
-        curves = result.new_tensor([self.curves[name] for name in names])
-        weights = result.new_tensor([self.weights[name] for name in names])
-        final = result.new_tensor(self.final)
+        curves, final = result.new_tensor([self.curves[name] for name in self.members]), result.new_tensor(self.final)
+        weights = self._weights_at(question.distance_km).to(result.device)
         po_only = torch.tensor(self.po_only, device=result.device)
-        farness = _farness(question.distance_km, self.radius_km).to(result.device)
         for rows in tiles(result):
-            members = torch.stack([calibrate(own[rows], curve) for own, curve in zip(scores, curves, strict=True)])
-            mixed = blend(members, farness[rows, None], weights)
+            logits = torch.stack(
+                [recalibrate(logits_of(own[rows]), curve) for own, curve in zip(scores, curves, strict=True)]
+            )
+            if self.averages_probabilities:
+                mixed = logits_of((logits.sigmoid() * weights[:, rows, None]).sum(dim=0))
+            else:
+                mixed = (logits * weights[:, rows, None]).sum(dim=0)
             if len(po_only):
-                mixed[:, po_only] = members[names.index("far")][:, po_only]
-            result[rows] = calibrate(mixed, final)
+                mixed[:, po_only] = logits[self.members.index("far")][:, po_only]
+            result[rows] = recalibrate(mixed, final).sigmoid_()
         return result
+
+    def _weights_at(self, distance_km: np.ndarray) -> Tensor:
+        """(member, site)"""
+        near, far = torch.tensor(list(self.weights.values())).T[..., None]
+        weights = near.lerp(far, _farness(distance_km, self.radius_km))
+        if self.remote_km is None:
+            return weights
+        remote = torch.tensor([[_REMOTE_WEIGHTS.get(name, 0.0)] for name in self.members])
+        return weights.lerp(remote / remote.sum(), _farness(distance_km**2, self.remote_km**2))
 
 
 def _farness(distance_km: np.ndarray, radius_km: float) -> Tensor:

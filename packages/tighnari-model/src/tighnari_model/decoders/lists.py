@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FIRST_LOOK = 200
+_LEAST_LONGEST = 200
 _MIN_K = (0, 1, 2, 3, 5, 8, 10, 12, 15, 20)
 _MAX_K = (3, 5, 10, 15, 20, 25, 30, 40, 60, 100, 200, 300, 400, 600, 800, 1200, 2000, 4000)
 
@@ -46,7 +46,7 @@ class TopK:
     @classmethod
     def fit(cls, scores: Tensor, labels: Tensor, low: float, high: float) -> "TopK":
         """The settings with the best mean F1, by grid search over thresholds from `low` to `high`."""
-        longest = max(2 * int(labels.sum(dim=1).max()), _FIRST_LOOK)
+        longest = max(2 * int(labels.sum(dim=1).max()), _LEAST_LONGEST)
         best, ranking = _ranked(scores, longest)
         hits = torch.nn.functional.pad(labels.gather(1, ranking).cumsum(dim=1), (1, 0))
         f1_by_length = f1(hits, torch.arange(hits.shape[1]) + labels.sum(dim=1, keepdim=True))
@@ -69,7 +69,8 @@ def expected_f1(probabilities: Tensor, size_scale: float = 1.0, allow_empty: boo
     """
     size = size_scale * probabilities.sum(dim=1, keepdim=True)
     empty = torch.log1p(-probabilities).sum(dim=1, keepdim=True).exp() if allow_empty else -torch.ones_like(size)
-    most = _FIRST_LOOK
+    # The gain has one peak, so a short ranking nearly always shows it.
+    most = 2 * int(size.max()) + 8 if len(size) else 1
     while True:
         best, ranking = _ranked(probabilities, most)
         gain = 2 * best.cumsum(dim=1) / (torch.arange(1, best.shape[1] + 1, device=best.device) + size)

@@ -60,6 +60,11 @@ class Predictors:
         """What no output may replace."""
         return [*self.packed.files, *(self.rasters.files if self.rasters else [])]
 
+    @property
+    def cell_m(self) -> float:
+        """The side of the finest layer's cells, or 0 without rasters."""
+        return 0 if self.rasters is None else 1000 * self.rasters.finest.typical_km2**0.5
+
     def check_for_training(self, categorical: Any) -> None:
         columns = [name for source in self.store.sources for name in source.columns]
         layers = self.rasters.matching(as_list(categorical)) if self.rasters else {}

@@ -7,7 +7,6 @@ from tighnari_model.hardware import Hardware
 from tighnari_model.members.base import Member
 from tighnari_model.members.networks import Networks
 from tighnari_model.members.smooth import Smooth
-from tighnari_model.members.trees import Trees
 from tighnari_model.members.votes import Vote
 from tighnari_model.model_folder import ModelFolder
 
@@ -18,6 +17,8 @@ def members_of(folder: ModelFolder, hardware: Hardware, species: np.ndarray | No
     given = folder, hardware, np.arange(len(folder.vocabulary)) if species is None else species
     members: list[Member] = [Networks(*given, expert) for expert in plan.experts]
     if plan.takes_any_member and decoding.trees and schema.has_table:
+        from tighnari_model.members.trees import Trees  # which imports Numba
+
         members.append(Trees(*given))
     if plan.takes_any_member and decoding.smooth and schema.columns:
         members.append(Smooth(*given))
@@ -27,6 +28,6 @@ def members_of(folder: ModelFolder, hardware: Hardware, species: np.ndarray | No
 
 def titles_of(folder: ModelFolder) -> dict[str, str]:
     """What pages call the baselines, each member and the mixture."""
-    members = members_of(folder, Hardware(torch.device("cpu"), bfloat16=False))
+    members = members_of(folder, Hardware(torch.device("cpu")))
     titles = {name: member.title for name, member in members.items()}
     return {"absent": "absent everywhere", "commonest": "commonest species", **titles, "mixture": "mixture"}

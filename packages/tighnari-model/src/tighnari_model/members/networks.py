@@ -49,5 +49,8 @@ class Networks(Member):
 
     def score(self, sites: Sites, rows: np.ndarray) -> Tensor:
         neighbors = sites.neighbors if self.expert.neighbors else None
-        loader = Loader(sites.features, self.hardware, len(self.folder.vocabulary), neighbors=neighbors)
+        arrays = {name for network in self.networks for name in network.sizes.arrays}
+        loader = Loader(
+            sites.features.with_arrays(sorted(arrays)), self.hardware, len(self.folder.vocabulary), neighbors=neighbors
+        )
         return mean_scores(self.networks, loader, rows, len(self.species))

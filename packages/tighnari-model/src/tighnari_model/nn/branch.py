@@ -23,16 +23,18 @@ class Branch:
     max_rate: float = math.inf
     """Caps the encoder's learning rate, so that pretrained weights are not washed out."""
 
+    @staticmethod
+    def is_wanted(name: str, config: Config) -> bool:
+        """Whether the settings give an array a branch."""
+        if modality_of(name) == "series":
+            return config.cubes.backbone != "none"
+        return config.image.backbone != "none" and not config.image.frozen
+
     @classmethod
-    def build(cls, name: str, shape: list[int], config: Config, *, download: bool) -> "Branch | None":
-        """The branch for an array of `shape`, or None if the settings turn its modality off."""
+    def build(cls, name: str, shape: list[int], config: Config, *, download: bool) -> "Branch":
         scaler, image = ChannelScaler(shape[0]), config.image
         if modality_of(name) == "series":
-            if config.cubes.backbone == "none":
-                return None
             return cls(name, "series", scaler, cube_encoder(shape, config.cubes))
-        if image.backbone == "none":
-            return None
         return cls(
             name,
             "image",
@@ -46,10 +48,3 @@ class Branch:
         """Raw values as the encoder takes them."""
         values = self.scaler(values)
         return self.augment(values) if training and self.augment else values
-
-    def encode(self, values: Tensor, active: Tensor) -> Tensor:
-        """Tokens (batch, tokens, width). Only the `active` rows are encoded, and the rest are zeros."""
-        if len(active) == len(values):
-            return self.encoder(values)
-        tokens = self.encoder(values[active])
-        return tokens.new_zeros(len(values), *tokens.shape[1:]).index_copy(0, active, tokens)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tighnari_model.data.schema import Schema
+from tighnari_model.nn.minimising import minimise
 from tighnari_model.tensor_files import load_tensors, save_tensors
 
 _HINGES = 5
@@ -176,22 +177,16 @@ def _regress(x: Tensor, labels: Tensor, groups: Tensor, sparsity: float) -> tupl
     # L-BFGS needs few steps in coordinates along which every species' loss is about equally curved.
     variances, axes = torch.linalg.eigh(x.T @ x / len(x))
     step_sizes = (variances.clamp(min=0)[:, None] * information + 2 * (penalty + _RIDGE)).rsqrt()
-    slopes = torch.zeros_like(step_sizes, requires_grad=True)
-    shifts = torch.zeros_like(share, requires_grad=True)
-    optimiser = torch.optim.LBFGS([slopes, shifts], max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe")
 
-    def coefficients() -> tuple[Tensor, Tensor]:
+    def coefficients(parameters: Tensor) -> tuple[Tensor, Tensor]:
+        slopes, shifts = parameters[:-1], parameters[-1]
         return axes @ (slopes * step_sizes), share.logit() + shifts * information.rsqrt()
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        weights, bias = coefficients()
+    def loss(parameters: Tensor) -> Tensor:
+        weights, bias = coefficients(parameters)
         misfit = functional.binary_cross_entropy_with_logits(bias.addmm(x, weights), labels, reduction="sum")
         squares = weights.new_zeros(int(groups.max()) + 1, len(bias)).index_add(0, groups, weights.square())
-        total = misfit + (penalty * (squares + 0.01).sqrt().log1p()).sum() + _RIDGE * squares.sum()
-        total.backward()
-        return total
+        return misfit + (penalty * (squares + 0.01).sqrt().log1p()).sum() + _RIDGE * squares.sum()
 
-    optimiser.step(loss)
-    weights, bias = (own.detach() for own in coefficients())
+    weights, bias = coefficients(minimise(loss, (x.shape[1] + 1, labels.shape[1]), _STEPS))
     return weights, bias - mean @ weights

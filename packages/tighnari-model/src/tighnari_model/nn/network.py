@@ -62,15 +62,17 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, schema: Schema, sizes: Sizes, *, download: bool = False) -> None:
         super().__init__()
-        built = (Branch.build(name, schema.shapes[name], config, download=download) for name in sizes.arrays)
-        self.branches = [branch for branch in built if branch is not None]
+        arrays = [name for name in sizes.arrays if Branch.is_wanted(name, config)]
+        self.branches = [Branch.build(name, schema.shapes[name], config, download=download) for name in arrays]
         self.position = schema.position
-        self.config, self.sizes = config, replace(sizes, arrays=[branch.name for branch in self.branches])
+        self.config, self.sizes = config, replace(sizes, arrays=arrays)
         self.register_buffer("species", torch.zeros(sizes.species, dtype=torch.long))
         self.scalers = nn.ModuleList(branch.scaler for branch in self.branches)
         self.encoders = nn.ModuleList(branch.encoder for branch in self.branches)
         self.table_scaler = TableScaler(schema, sizes.columns, sizes.gaps)
-        self.table = TableEncoder(self.table_scaler.width, config.table) if self.table_scaler.width else None
+        columns = self.table_scaler.width
+        flags = 0 if schema.embeds_flags else columns - len(self.table_scaler.numbers)
+        self.table = TableEncoder(columns, flags, config.table) if columns else None
         self.neighbors = nn.Linear(sizes.species, config.table.width) if sizes.neighbors else None
 
         widths = {branch.modality: branch.encoder.width for branch in self.branches}
@@ -132,7 +134,7 @@ class Network(nn.Module):
 
     def scale(self, raw: Batch) -> Batch:
         """A raw batch as this network takes it: scaled, cut to its species and, in training, augmented."""
-        batch = Batch(self.table_scaler(raw.table), {}, raw.present, raw.active, effort=raw.effort)
+        batch = Batch(self.table_scaler(raw.table), {}, raw.present, raw.owners, raw.slots, effort=raw.effort)
         for branch in self.branches:
             batch.arrays[branch.name] = branch.scale(raw.arrays[branch.name], training=self.training)
         if self.training and self.config.table.noise:
@@ -162,7 +164,7 @@ class Network(nn.Module):
         """The arrays, then the neighbours' labels, and last the table."""
         inputs = []
         for branch in self.branches:
-            tokens = branch.encode(batch.arrays[branch.name], batch.active[branch.name])
+            tokens = branch.encoder(batch.arrays[branch.name]).index_select(0, batch.slots[branch.name])
             inputs.append(Encoded(branch.modality, tokens, batch.present[branch.name]))
         everyone = torch.ones(len(batch.table), dtype=torch.bool, device=batch.table.device)
         if self.neighbors is not None:
@@ -192,7 +194,7 @@ class Network(nn.Module):
     def scores(self, raw: Batch) -> Tensor:
         """The submodels' mean output for a raw batch, from 0 to 1. (batch, species)"""
         logits = self(self.scale(raw))
-        return torch.cat([logits[rows].float().sigmoid().mean(dim=1) for rows in tiles(logits)])
+        return torch.cat([logits[rows].float().sigmoid_().mean(dim=1) for rows in tiles(logits)])
 
     def narrow(self, wanted: Tensor) -> None:
         """For prediction alone: give only the logits of the `wanted` species that this network knows."""

@@ -1,8 +1,6 @@
 """TabM, as an encoder of a table's row into one token per ensemble member."""
 
 import torch
-from rtdl_num_embeddings import PeriodicEmbeddings
-from tabm import make_tabm_backbone
 from torch import Tensor, nn
 
 from tighnari_model.config import TableSettings
@@ -19,22 +17,31 @@ class Dropout(nn.Dropout):
 
 
 class TableEncoder(nn.Module):
-    """(batch, columns) -> (batch, members, width)"""
+    """(batch, columns) -> (batch, members, width)
 
-    def __init__(self, columns: int, config: TableSettings) -> None:
+    The last columns may be `flags`, which need no embedding.
+    """
+
+    def __init__(self, columns: int, flags: int, config: TableSettings) -> None:
+        from rtdl_num_embeddings import PeriodicEmbeddings  # slow to import, and some models have no network
+        from tabm import make_tabm_backbone
+
         super().__init__()
         self.members, each = config.members, config.embedding or 1
+        self.numbers = columns - flags
         self.embeddings: nn.Module = nn.Identity()
-        if config.embedding:
-            self.embeddings = PeriodicEmbeddings(columns, each, n_frequencies=16, frequency_init_scale=0.06, lite=False)
+        if config.embedding and self.numbers:
+            self.embeddings = PeriodicEmbeddings(
+                self.numbers, each, n_frequencies=16, frequency_init_scale=0.06, lite=False
+            )
         self.backbone = make_tabm_backbone(
-            d_in=columns * each,
+            d_in=self.numbers * each + flags,
             n_blocks=config.blocks,
             d_block=config.width,
             dropout=config.dropout,
             k=config.members,
             start_scaling_init="normal" if config.embedding else "random-signs",
-            start_scaling_init_chunks=[each] * columns,
+            start_scaling_init_chunks=[each] * self.numbers + [1] * flags,
         )
         for block in self.backbone.blocks:
             block[-1] = Dropout(block[-1].p)
@@ -44,5 +51,6 @@ class TableEncoder(nn.Module):
         device = table.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else table.dtype
         weights = {name: weight.to(dtype) for name, weight in self.backbone.named_parameters()}
-        rows = self.embeddings(table).flatten(1).to(dtype)
+        numbers, flags = table.tensor_split([self.numbers], dim=1)
+        rows = torch.cat([self.embeddings(numbers).flatten(1).to(dtype), flags.to(dtype)], dim=1)
         return torch.func.functional_call(self.backbone, weights, rows[:, None].expand(-1, self.members, -1))

@@ -10,6 +10,7 @@ from geolabel.support import html
 from geolabel.support.errors import listing
 
 from tighnari_model.data.tables import read_table, thin
+from tighnari_model.decoders import decoder_type
 from tighnari_model.members import titles_of
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.reporting.browser import browser
@@ -163,7 +164,8 @@ def _calibration(folder: ModelFolder) -> str:
 
 def _methods(folder: ModelFolder, scores: pl.DataFrame) -> str:
     titles, (count, (auc, tss, boyce)) = titles_of(folder), _means(scores)
-    members = [titles[name] for name in folder.decoder(folder.usual_outlook)["curves"]]
+    decoder = decoder_type(folder.config).from_json(folder.decoder(folder.usual_outlook))
+    members = [titles[name] for name in decoder.members]
     data = " and ".join(f"{number:,} {title}" for title, number in _sets(folder).items())
     text = (
         f"We modelled {scores.height:,} species with tighnari-model {version('tighnari-model')} (preset "

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from geolabel.support.errors import InputError
 
 from tighnari_model.data.batches import Loader
 from tighnari_model.data.features import Features
@@ -13,6 +14,7 @@ from tighnari_model.data.labels import Sparse
 from tighnari_model.data.tables import read_table, split, thin
 from tighnari_model.hardware import Hardware
 from tighnari_model.model_folder import ModelFolder
+from tighnari_model.nn.branch import Branch
 from tighnari_model.nn.network import Network
 from tighnari_model.plan import Expert, Stage
 from tighnari_model.training.loop import Trainer
@@ -25,6 +27,7 @@ _VALIDATION_ROWS = 20_000
 def train_experts(folder: ModelFolder, features: Features, hardware: Hardware) -> None:
     """Train every network that is not yet saved."""
     labels = folder.labels
+    features = features.with_arrays([name for name in features.arrays if Branch.is_wanted(name, folder.config)])
     loader = Loader(features, hardware, len(folder.vocabulary), labels=labels, effort=_effort(folder), resident=True)
     networks = [(expert, fold) for expert in folder.plan.experts for fold in range(expert.networks)]
     for number, (expert, fold) in enumerate(networks, 1):
@@ -81,7 +84,13 @@ def _train_network(folder: ModelFolder, loader: Loader, expert: Expert, fold: in
 
         rows, task = _rows(folder, stage, fold), f"{title}, {name}"
         trainer = Trainer(network, loader, stage, rows, [*seed, number], name=name, teacher=teacher)
-        trainer.fit(validation, checkpoint, task, on_epoch=partial(record_metrics, folder, name))
+        try:
+            trainer.fit(validation, checkpoint, task, on_epoch=partial(record_metrics, folder, name))
+        except torch.OutOfMemoryError:
+            raise InputError(
+                f"{hardware.device} ran out of memory on {trainer.micro_batch} surveys a pass: set "
+                f"runtime.micro_batch = {max(trainer.micro_batch // 2, 1)}, and the same command resumes"
+            ) from None
         hardware.wait()
         if hardware.rank == 0:
             network.save(result)

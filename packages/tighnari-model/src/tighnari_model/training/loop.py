@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from tighnari_model.data.batches import Loader
+from tighnari_model.hardware import can_compile
 from tighnari_model.nn.network import Network
 from tighnari_model.nn.scoring import surveys_per_pass
 from tighnari_model.plan import Stage
@@ -59,6 +60,7 @@ class Trainer:
 
         self.optimiser = optimiser_for(network, stage.rate)
         self.schedule = schedule_for(self.optimiser, self.steps, done=0)
+        self.scaler = torch.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
         self.average = Average(network) if self.config.training.averaging else None
         self.kept = self.average.network if self.average else network
         """What is validated, and in the end saved."""
@@ -75,7 +77,7 @@ class Trainer:
 
     def _worth_compiling(self) -> bool:
         if self.config.runtime.compile == "auto":
-            return self.hardware.cuda and self.steps >= _COMPILE_FROM_STEPS
+            return self.hardware.cuda and self.steps >= _COMPILE_FROM_STEPS and can_compile(self.hardware.device)
         return self.config.runtime.compile == "on"
 
     def fit(self, validation: np.ndarray, path: Path, task: str, on_epoch: Callable[[History], None]) -> None:
@@ -83,22 +85,23 @@ class Trainer:
         if path.exists():
             self._restore(path)
             log.info("Resuming %s at step %d of %d", self.name, self.step, self.steps)
-        first_process, saved = self.hardware.rank == 0, monotonic()
+        first_process, next_save = self.hardware.rank == 0, monotonic() + self.config.runtime.checkpoint_seconds
         while not self._finished():
             for _ in self.epoch():
                 report_progress(task, self.step, self.steps)
                 epoch_ended = self.step % self.per_epoch == 0
                 if self.hardware.cuda and self.step % _SYNC_STEPS and not epoch_ended:
                     continue
-                due = first_process and monotonic() - saved >= self.config.runtime.checkpoint_seconds
-                loss_sum, saving = self._synchronise(due)
+                loss_sum, saving = self._synchronise(due=first_process and monotonic() >= next_save)
                 if epoch_ended:
                     self._end_epoch(loss_sum, validation)
                 if epoch_ended and first_process:
                     on_epoch(self.history)
                 if saving and first_process:
+                    started = monotonic()
                     self._save(path, 0.0 if epoch_ended else loss_sum)
-                    saved = monotonic()
+                    seconds = max(monotonic() - started, 1)  # a checkpoint that takes n seconds is n times as rare
+                    next_save = monotonic() + self.config.runtime.checkpoint_seconds * seconds
         report_progress(task, self.steps, self.steps)
         self.network.load_state_dict(self.best or self.kept.state_dict())
 
@@ -118,9 +121,10 @@ class Trainer:
             for number in range(1, passes + 1):
                 with self.parallel.no_sync() if self.parallel and number < passes else nullcontext():
                     loss = self.objective(next(batches), rng) * (self.hardware.world / self.batch)
-                    loss.backward()
+                    self.scaler.scale(loss).backward()
                 self.loss_sum += loss.detach()
-            self.optimiser.step()
+            self.scaler.step(self.optimiser)
+            self.scaler.update()
             self.schedule.step()
             self.step += 1
             if self.average:

@@ -79,7 +79,8 @@ def mix(batch: Batch, share: float) -> Batch:
 
     arrays = {}
     for name, values in batch.arrays.items():
-        partner_has_it = batch.present[name][partner]
-        arrays[name] = torch.where(partner_has_it[:, None, None, None], mixed(values), values)
+        partners = partner[batch.owners[name]]
+        blended = values.lerp(values[batch.slots[name][partners]], borrowed)
+        arrays[name] = torch.where(batch.present[name][partners, None, None, None], blended, values)
     table, neighbors, labels = mixed(batch.table), mixed(batch.neighbors), mixed(batch.labels)
     return replace(batch, table=table, arrays=arrays, neighbors=neighbors, labels=labels)

@@ -6,6 +6,7 @@ from typing import Any
 import geolabel
 import numpy as np
 import polars as pl
+import torch
 
 from tighnari_model.checks.values import describe_inputs
 from tighnari_model.data.features import Features
@@ -21,7 +22,7 @@ from tighnari_model.validation.importance import importance
 from tighnari_model.validation.species import species_scores, with_thresholds
 from tighnari_model.validation.tuning import Tuned, tune
 
-_CALIBRATION_EDGES = [0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]
+_CALIBRATION_EDGES = [0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
 
 
 def finish(folder: ModelFolder, features: Features, hardware: Hardware) -> dict[str, Any]:
@@ -72,13 +73,13 @@ def _write_importance(folder: ModelFolder, table: pl.DataFrame) -> dict[str, flo
 
 def _evidence(tuned: Tuned) -> dict[str, Any]:
     """The figures that the report shows, none of which tells a place."""
-    values, present = tuned.values.numpy().ravel(), tuned.present.numpy().ravel()
-    pairs, _ = np.histogram(values, _CALIBRATION_EDGES)
-    sums = [np.histogram(values, _CALIBRATION_EDGES, weights=own.astype(float))[0] for own in (values, present)]
+    values, present = tuned.values.flatten(), tuned.present.flatten()
+    group = torch.bucketize(values, torch.tensor(_CALIBRATION_EDGES), out_int32=True, right=True)
+    pairs, *sums = (group.bincount(own).numpy() for own in (None, values.double(), present.double()))
     enough = pairs >= 10
     return {
         "surveys": tuned.f1.height,
-        "species_each": float(present.sum(dtype=float)) / tuned.f1.height,
+        "species_each": float(sums[1].sum()) / tuned.f1.height,
         "f1": tuned.f1.drop("survey_id", "lon", "lat", "distance_km").mean().row(0, named=True),
         "calibration": [(own[enough] / pairs[enough]).tolist() for own in sums],
     }

@@ -33,7 +33,7 @@ class Tuned:
 def tune(folder: ModelFolder, folds: list[Fold], intensity: Intensity | None, outlook: Outlook) -> Tuned:
     held_out = held_out_scores(folder, folds, folder.lead_name, outlook)
     decoder = decoder_type(folder.config).fit(folder.config, held_out)
-    held_out = held_out.take(np.arange(held_out.shared_rows))
+    held_out = held_out.take(slice(held_out.shared_rows))
     places = _places(folds, folder.lead_name)[: held_out.shared_rows]
     values, f1 = _cross_fitted(folder, held_out, places["lon"].to_numpy(), each_member=outlook == "surveyed")
     f1_table = places.drop("fold").with_columns(distance_km=held_out.distance_km, **f1)
