@@ -51,7 +51,9 @@ def test_an_interrupted_training_resumes(caplog):
     with caplog.at_level("INFO"):
         train(store="store", pa="pa.parquet", po="po.parquet", config=settings, output="interrupted")
     assert "Resuming near-0 at step 5" in caplog.text
-    predict("interrupted", store="store", sites="sites.parquet", probabilities="now.parquet")
-    then = pl.read_parquet("default-probabilities.parquet")
-    now = pl.read_parquet("now.parquet").select(then.columns)
-    assert np.corrcoef(now[:, 1:].to_numpy().ravel(), then[:, 1:].to_numpy().ravel())[0, 1] > 0.95
+    resumed, unbroken = (
+        predict(model, store="store", sites="sites.parquet", member="near", probabilities=True).probabilities
+        for model in ("interrupted", "default")
+    )
+    species = pl.read_parquet("default-probabilities.parquet").columns[1:]
+    assert np.corrcoef(resumed[species].to_numpy().ravel(), unbroken[species].to_numpy().ravel())[0, 1] > 0.95

@@ -1,146 +1,133 @@
-"""Test scores of the presets and the baselines on real surveys.
+"""Test scores of the presets and their peers on real surveys.
 
-    uv run python packages/tighnari-model/benchmarks/accuracy.py DATA [glc23 glc-landsat nceas]
+    uv run --group benchmarks python packages/tighnari-model/benchmarks/accuracy.py DATA [SET...]
 
 docs/results.md says what the folder DATA holds. Models are kept in --folder, so the same command resumes.
 """
 
 import argparse
-import json
+import logging
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import geolabel
 import numpy as np
 import polars as pl
+import real
 import tighnari_model
 import torch
-from geolabel.labels import Labels
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.metrics import roc_auc_score
 from tighnari_model.decoders.lists import expected_f1
 
-REGIONS = {"AWT": ["awt_bird", "awt_plant"], "SA": ["sa"], "SWI": ["swi"]}
+SETS = ["glc23", "glc-landsat", "swi-transfer", "eu-forest", "nceas"]
+LEAST_PRESENCES = 20
 
 
-def trees(data, train, sites, seed, count, coordinates):
-    """The peer: scikit-learn's extra trees on every predictor."""
-    table = pl.read_csv(data / "features.csv", infer_schema_length=None)
-    table = table.to_dummies(pl.selectors.string()).cast({pl.UInt8: pl.Float64}).fill_null(strategy="mean")
-    if (data / "landsat.npz").exists():
-        cubes = np.load(data / "landsat.npz")
-        flat = pl.DataFrame(cubes["values"].reshape(len(cubes["values"]), -1)).with_columns(surveyId=cubes["survey_id"])
-        table = table.join(flat, "surveyId")
-
-    def predictors(surveys):
-        places = surveys.table.select("lon", "lat", surveyId="survey_id").join(table, "surveyId", maintain_order="left")
-        return places.drop("surveyId", *(() if coordinates else ("lon", "lat"))).to_numpy()
-
-    model = ExtraTreesRegressor(count, min_samples_leaf=5, max_features=1 / 3, n_jobs=-1, random_state=seed)
-    return model.fit(predictors(train), train.to_sparse()[0].toarray()).predict(predictors(sites))
+def from_matrix(case, surveys, values):
+    """A peer's values for the species of `surveys`, and the lists with the best expected F1."""
+    vocabulary = pl.Series(surveys.to_sparse()[1])
+    listed = expected_f1(torch.tensor(values).clamp(0, 1)).numpy()
+    lists = case.sites.table.with_columns(geolabel.Labels.from_mask(listed, vocabulary).column())
+    return pl.DataFrame(values, vocabulary.cast(pl.String).to_list(), orient="row"), lists
 
 
-def trained(name, **options):
-    """A model's folder, and the seconds that its training took."""
-    folder, start = FOLDER / name, time.perf_counter()
-    tighnari_model.train(output=folder, **options)
-    if not (note := FOLDER / f"{name}.json").exists():
-        note.write_text(json.dumps(time.perf_counter() - start))
-    return folder, json.loads(note.read_text())
+def commonest(name, case, seed):
+    plots = case.surveys["pa"]
+    return from_matrix(case, plots, np.tile(plots.to_sparse()[0].mean(axis=0), (len(case.truth), 1)))
 
 
-def report(name, runs, seconds=()):
-    runs = np.array(runs)
-    spread = (
-        [f" ± {deviation:.3f}" for deviation in runs.std(axis=0, ddof=1)] if len(runs) > 1 else [""] * runs.shape[1]
-    )
-    cells = [f"{mean:.4f}{deviation}" for mean, deviation in zip(runs.mean(axis=0), spread, strict=True)]
-    print("|", " | ".join([name, *cells, f"{max(seconds):.0f} s" if seconds else ""]), "|", flush=True)
+def nearest(name, case, seed):
+    plots = case.surveys["pa"]
+    voter = geolabel.VoteClassifier(k=40, weighted=True).fit(plots, plots.to_sparse()[0])
+    return from_matrix(case, plots, voter.predict_proba(case.sites))
 
 
-def surveys(name):
-    data = DATA / name
-    train, sites = (geolabel.convert(data / f"{part}.csv") for part in ("train", "test_sites"))
-    extras = {"categorical": "landCov"} if name == "glc23" else {"cube": {"landsat": data / "landsat.npz"}}
-    store = tighnari_model.prepare(features=data / "features.csv", **extras, output=FOLDER / f"{name}-store")
-    matrix, vocabulary = train.to_sparse()
-
-    def score(predictions):
-        if isinstance(predictions, np.ndarray):
-            mask = expected_f1(torch.tensor(predictions).clamp(0, 1)).numpy()
-            predictions = sites.table.with_columns(Labels.from_mask(mask, pl.Series(vocabulary)).column())
-        return list(geolabel.score(predictions, truth=data / "test_truth.csv", pa=train).values())
-
-    print(f"\n| {name}, F1 | all | near | far | training |\n| --- | --- | --- | --- | --- |")
-    report("commonest species", [score(np.tile(matrix.mean(axis=0), (len(sites), 1)))])
-    voter = geolabel.VoteClassifier(k=40, weighted=True).fit(train, matrix)
-    report("40 nearest surveys", [score(voter.predict_proba(sites))])
-    report("extra trees", [score(trees(data, train, sites, seed, 100, True)) for seed in SEEDS])
-    for preset in PRESETS:
-        seeds = SEEDS if preset == "default" else SEEDS[:1]
-        models, seconds = zip(
-            *(trained(f"{name}-{preset}-{seed}", store=store, pa=train, preset=preset, seed=seed) for seed in seeds),
-            strict=True,
-        )
-        for member in (None, "near") if preset == "default" else (None,):
-            runs = [score(tighnari_model.predict(model, store=store, sites=sites, member=member)) for model in models]
-            report(f"`{preset}`" + ", its network alone" * bool(member), runs, seconds)
+def trees(name, case, seed, kind):
+    """Where the test sites lie among the plots, the trees also get the coordinates."""
+    surveys, coordinates = case.surveys[kind], "po" not in case.surveys
+    x, y = case.matrix(surveys, coordinates=coordinates), surveys.to_sparse()[0].toarray()
+    model = real.extra_trees(x, y, 100 if coordinates else 300, seed)
+    return from_matrix(case, surveys, model.predict(case.matrix(case.sites, coordinates=coordinates)))
 
 
-def records():
-    # A patch of a centimetre merges nothing but records on one point.
-    variants = {f"`{preset}`": {"preset": preset} for preset in PRESETS}
-    variants["`default`, on raw records"] = {"config": {"geography": {"patch_size_m": 0.01}}}
-    print("\n| nceas, AUC | AWT | SA | SWI | mean | training |\n| --- | --- | --- | --- | --- | --- |")
-    for title, options in {"extra trees, on raw records": None, **variants}.items():
-        runs, seconds = {}, []
-        for seed in SEEDS[:1] if title == "`paper`" else SEEDS:
-            aucs = {}
-            for region, parts in REGIONS.items():
-                for part in parts:
-                    data = DATA / "nceas" / part
-                    po, sites = (geolabel.convert(data / f"{file}.csv") for file in ("po", "test_sites"))
-                    if options is None:
-                        chances = {title: pl.DataFrame(trees(data, po, sites, seed, 300, False), po.to_sparse()[1])}
-                    else:
-                        store = tighnari_model.prepare(features=data / "features.csv", output=FOLDER / f"{part}-store")
-                        model, took = trained(
-                            f"{part}-{''.join(filter(str.isalpha, title))}-{seed}",
-                            store=store,
-                            po=po,
-                            seed=seed,
-                            **options,
-                        )
-                        seconds.append(took)
-                        chances = {}
-                        for member in (None, "far") if title == "`default`" else (None,):
-                            tighnari_model.predict(
-                                model, store=store, sites=sites, member=member, probabilities=FOLDER / "p.parquet"
-                            )
-                            chances[title + ", its network alone" * bool(member)] = pl.read_parquet(
-                                FOLDER / "p.parquet"
-                            )
-                    truth = pl.read_csv(data / "test_truth.csv").sort("surveyId").drop("surveyId", "lon", "lat")
-                    for label, table in chances.items():
-                        aucs.setdefault(label, {}).setdefault(region, []).extend(
-                            roc_auc_score(column, table[column.name]) for column in truth
-                        )
-            for label, by_region in aucs.items():
-                means = [np.mean(values) for values in by_region.values()]
-                runs.setdefault(label, []).append([*means, np.mean(means)])
-        for label, figures in runs.items():
-            report(label, figures, seconds)
+def maxent(name, case, seed):
+    """The background is the distinct environments of all species' records."""
+    records = case.surveys["po"]
+    x, at_sites = (case.matrix(own, coordinates=False) for own in (records, case.sites))
+    present, vocabulary = records.to_sparse()
+    values = [real.maxent(x[own > 0], np.unique(x, axis=0)).predict(at_sites) for own in present.toarray().T]
+    return pl.DataFrame(dict(zip(map(str, vocabulary), values, strict=True))), None
+
+
+def preset(name, case, seed, preset):
+    model = FOLDER / f"{name.replace('/', '-')}-{preset}-{seed}"
+    tighnari_model.train(**case.surveys, **case.predictors, **case.training, preset=preset, seed=seed, output=model)
+    found = tighnari_model.predict(model, sites=case.sites, **case.predictors, probabilities=True)
+    assert found.provenance["parameters"]["outlook"] == "surveyed", "the test sites were taken for a scenario"
+    return found.probabilities, found.table
+
+
+def aucs(case, values, least):
+    present, vocabulary = case.truth.to_sparse()
+    counts = zip(map(str, vocabulary), present.sum(axis=0), strict=True)
+    scored = {at: name for at, (name, count) in enumerate(counts) if count >= least and name in values.columns}
+    chances = values.select(list(scored.values())).fill_null(0).to_numpy()
+    return geolabel.species_scores(chances, present[:, list(scored)])["auc"].to_list()
+
+
+def score_plots(name, method, seed):
+    case = CASES(name)
+    values, lists = method(name, case, seed)
+    f1 = [np.nan] * 3
+    if lists is not None:
+        lists = lists.select("survey_id", pl.col("species").fill_null([]))
+        f1 = geolabel.score(lists, truth=case.truth, pa=case.surveys["pa"]).values()
+    return [*f1, np.mean(aucs(case, values, LEAST_PRESENCES))]
+
+
+def score_records(name, method, seed):
+    means = []
+    for parts in real.NCEAS.values():
+        cases = {f"nceas/{part}": CASES(f"nceas/{part}") for part in parts}
+        means.append(np.mean([auc for own, case in cases.items() for auc in aucs(case, method(own, case, seed)[0], 1)]))
+    return [*means, np.mean(means)]
+
+
+def methods_for(name):
+    """Each method, and whether it is run with every seed."""
+    on_plots = {"extra trees on the plots": (partial(trees, kind="pa"), False)}
+    baselines = {"commonest species": (commonest, False), "40 nearest surveys": (nearest, False)}
+    on_records = {"extra trees on the records": (partial(trees, kind="po"), False), "Maxent": (maxent, False)}
+    peers = {"nceas": on_records, "swi-transfer": on_plots | on_records}.get(name, baselines | on_plots)
+    if name == "eu-forest":  # `paper` would take hours on a CPU
+        return peers | {"`default`": (partial(preset, preset="default"), False)}
+    return peers | {f"`{own}`": (partial(preset, preset=own), own == "default") for own in ("paper", "default")}
+
+
+def report(title, runs):
+    cells = []
+    for figures in np.array(runs, float).T:
+        spread = f" ± {figures.std(ddof=1):.4f}" if len(figures) > 1 else ""
+        cells.append("" if np.isnan(figures).any() else f"{figures.mean():.4f}{spread}")
+    print("|", " | ".join([title, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("sets", nargs="*", default=["glc23", "glc-landsat", "nceas"])
+    parser.add_argument("sets", nargs="*", default=SETS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--presets", nargs="+", default=["paper", "default"])
+    parser.add_argument("--only", nargs="+", default=[""], help="only the methods whose titles hold one of these words")
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "tighnari-accuracy"))
-    arguments = parser.parse_args()
-    DATA, FOLDER, SEEDS, PRESETS = arguments.data, arguments.folder, range(arguments.seeds), arguments.presets
-    for name in arguments.sets:
-        records() if name == "nceas" else surveys(name)
+    asked = parser.parse_args()
+    logging.disable(logging.WARNING)
+    FOLDER = asked.folder
+    CASES = partial(real.load, asked.data, scratch=FOLDER)
+    for name in asked.sets:
+        score, columns = score_plots, "F1 | near | far | AUC"
+        if name == "nceas":
+            score, columns = score_records, "AWT | SA | SWI | mean"
+        print(f"\n| {name} | {columns} |\n| --- | --- | --- | --- | --- |")
+        for title, (method, seeded) in methods_for(name).items():
+            if any(word in title for word in asked.only):
+                report(title, [score(name, method, seed) for seed in range(asked.seeds if seeded else 1)])

@@ -8,6 +8,7 @@ from .io.writers import write_table as write_table
 from .labels import Labels as Labels
 from .nearby.neighbors import neighbors as neighbors
 from .nearby.partition import partition as partition
+from .nearby.survey_index import SurveyIndex as SurveyIndex
 from .nearby.vote import vote as vote
 from .rasters.background import background as background
 from .rasters.cells import Grid as Grid

@@ -9,7 +9,7 @@ import geolabel
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from geolabel import Surveys
+from geolabel import SurveyIndex, Surveys
 from geolabel.support.errors import InputError, name_of
 from geolabel.support.options import Source, Strategy
 
@@ -236,13 +236,19 @@ def write_training_neighbors(folder: ModelFolder, fold: int) -> None:
     )
 
 
-def distance_km(sites: pl.DataFrame, pa: Surveys | None) -> np.ndarray:
-    """From each site to the nearest PA survey. Without any, every site is infinitely far."""
-    if pa is None:
-        return np.full(sites.height, np.inf, np.float32)
-    if "distance_km" not in sites.columns:
-        sites = geolabel.partition(Surveys(sites.select(PLACE)), pa=pa).table
-    return sites["distance_km"].fill_null(np.inf).to_numpy()
+def plots_of(folder: ModelFolder, fold: int | None) -> SurveyIndex | None:
+    """The PA surveys that may be used, while a `fold` is held out if one is."""
+    surveys = usable_surveys(folder, "pa", fold)
+    return None if surveys is None else SurveyIndex(surveys)
+
+
+def voters(surveys: Surveys, rule: VoteRule) -> SurveyIndex:
+    return SurveyIndex(surveys, **asdict(rule))
+
+
+def are_near(sites: pl.DataFrame, pa: Surveys, radius_km: float) -> np.ndarray:
+    """A mask of the sites that have a PA survey within the radius."""
+    return SurveyIndex(pa).distance_km(sites) <= radius_km
 
 
 def neighbors(sites: pl.DataFrame, surveys: Surveys, config: GeographySettings) -> pa.Table:
@@ -251,22 +257,16 @@ def neighbors(sites: pl.DataFrame, surveys: Surveys, config: GeographySettings) 
     return found.table.select("species", "weight").to_arrow()
 
 
-def vote(sites: pl.DataFrame, surveys: Surveys, rule: VoteRule) -> pa.Table:
-    """Each site's `species` and `share`."""
-    found = geolabel.vote(Surveys(sites.select(PLACE)), surveys=surveys, **asdict(rule))
-    return found.table.select("species", "share").to_arrow()
-
-
-def checked_places(sites: Surveys, source: Source, pa: Surveys | None, radius_km: float) -> pl.DataFrame:
+def checked_places(sites: Surveys, source: Source, plots: SurveyIndex | None, radius_km: float) -> pl.DataFrame:
     """The sites' places, with their `distance_km` if they bring the partition that the model would make."""
     table, made = sites.table, sites.provenance
-    if pa is None or not {"partition", "distance_km"} <= set(table.columns):
+    if plots is None or not {"partition", "distance_km"} <= set(table.columns):
         return table.select(PLACE)
     if made.get("command") == "partition":
-        other_surveys = made["inputs"]["pa"] != pa.digest
+        other_surveys = made["inputs"]["pa"] != plots.surveys.digest
         other_radius = made["parameters"]["radius_km"] != radius_km
     else:  # a text file does not say how it was made
-        own = geolabel.partition(sites, pa=pa, radius_km=radius_km).table
+        own = geolabel.partition(sites, pa=plots.surveys, radius_km=radius_km).table
         other_surveys = not ((own["distance_km"] - table["distance_km"]).abs() < 1e-3).all()
         other_radius = (own["partition"] != table["partition"]).any()
     if other_surveys or other_radius:

@@ -1,19 +1,22 @@
 """The device, its precision, and this process's place under `torchrun`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from typing import TypeVar
 
 import torch
 from geolabel.support.errors import InputError
-from geolabel.support.parallel import slices, thread_limit
+from geolabel.support.parallel import imap, slices, thread_limit
 from torch import distributed
 
 from tighnari_model.config import RuntimeSettings
 
+A = TypeVar("A")
+B = TypeVar("B")
 _TILE_CELLS = 1 << 18
 
 
@@ -109,6 +112,21 @@ def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
         yield Hardware(alone.device, alone.dtype, distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
+
+
+def side_by_side(work: Callable[[A], B], items: Sequence[A], workers: int, task: str) -> Iterator[B]:
+    """Like `map`, on workers that share out torch's threads. Small operations gain more that way."""
+    total = torch.get_num_threads()
+    workers = min(workers, total, len(items))
+
+    def on_own_share(item: A) -> B:
+        torch.set_num_threads(total // workers)
+        return work(item)
+
+    try:
+        yield from imap(on_own_share, items, workers, task)
+    finally:
+        torch.set_num_threads(total)
 
 
 @contextmanager

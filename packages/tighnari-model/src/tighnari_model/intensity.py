@@ -18,7 +18,7 @@ from tighnari_model.nn.curves import MOST_ROWS, Curves, load_curves, save_curves
 
 FEW_SPECIES = 4
 """The records of so many species, or fewer, cannot tell places apart by themselves."""
-_LOWEST_CAP = 0.02
+_LOWEST_CAP = 0.05
 _SPARSITY = 0.1  # a predictor that adds little among the records may be all that rules out a distant place
 
 

@@ -69,8 +69,8 @@ class Model:
         return "probability of presence" if self.folder.has("pa") else "suitability"
 
     @cached_property
-    def pa(self) -> geolabel.Surveys | None:
-        return geography.usable_surveys(self.folder, "pa", None)
+    def pa(self) -> geolabel.SurveyIndex | None:
+        return geography.plots_of(self.folder, None)
 
     @cached_property
     def encoder(self) -> Encode | None:

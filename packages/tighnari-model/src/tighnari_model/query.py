@@ -86,6 +86,12 @@ class Oddities:
     inapplicable: int = 0
     unseen_classes: Counter[str] = field(default_factory=Counter)
 
+    def add(self, other: "Oddities") -> None:
+        self.answered += other.answered
+        self.blank += other.blank
+        self.inapplicable += other.inapplicable
+        self.unseen_classes.update(other.unseen_classes)
+
     def lines(self, what: str) -> list[str]:
         lines = []
         if self.blank:

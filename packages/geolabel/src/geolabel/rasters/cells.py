@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -122,7 +122,7 @@ class Grid:
         scale = earth.ground_km2(*self.xy((rows[:, None] + 0.5) * side, (columns + 0.5) * side), self.crs)
         return scale.reshape(len(rows), -1)[np.ix_(row_of, column_of)].ravel() * abs(t.determinant)
 
-    @property
+    @cached_property
     def typical_km2(self) -> float:
         """The ground that a cell near the middle covers."""
         shares = np.array([0.3, 0.5, 0.7])

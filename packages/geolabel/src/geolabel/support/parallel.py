@@ -54,16 +54,21 @@ def report_progress(task: str, done: int, total: int) -> None:
 
 def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, task: str | None) -> Iterator[B]:
     """Like `map`, on threads. At most one result per thread waits for the consumer. A `task` shows progress."""
-    workers = thread_count(threads)
+    workers = min(thread_count(threads), len(items))
+    results = _ahead(function, items, workers) if workers > 1 else map(function, items)
+    for done in range(1, len(items) + 1):
+        yield next(results)
+        if task is not None:
+            report_progress(task, done, len(items))
+
+
+def _ahead(function: Callable[[A], B], items: Sequence[A], workers: int) -> Iterator[B]:
     with ThreadPoolExecutor(workers) as pool:
-        ahead = workers if workers > 1 else 0  # with one thread, the consumer's work does not overlap either
-        pending: deque[Future[B]] = deque(pool.submit(function, item) for item in items[:ahead])
+        pending: deque[Future[B]] = deque(pool.submit(function, item) for item in items[:workers])
         for done in range(len(items)):
-            if done + ahead < len(items):
-                pending.append(pool.submit(function, items[done + ahead]))
+            if done + workers < len(items):
+                pending.append(pool.submit(function, items[done + workers]))
             yield pending.popleft().result()
-            if task is not None:
-                report_progress(task, done + 1, len(items))
 
 
 def together(steps: Sequence[Callable[[], Any]], threads: int | None) -> list[Any]:

@@ -81,7 +81,7 @@ def ablate(
     variants = _variants(opened, po is not None, comparison, backbone or BACKBONES)
     training, held_out = geography.hold_out(read_surveys(pa), places)
     records = None if po is None else read_surveys(po)
-    near = geography.distance_km(held_out.table, training) <= places.radius_km
+    near = geography.are_near(held_out.table, training, places.radius_km)
     runs = []
     with claim(folder, "ablation", keep="models/*/model.json"):
         for (name, variant), changes in variants.items():

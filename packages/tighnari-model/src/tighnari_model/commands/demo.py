@@ -53,7 +53,7 @@ def _scores(folder: Path, submission: Path) -> dict[str, Scores]:
     for expert in model.plan.experts:
         lists[expert.name] = predict(model.path, store=folder / "store", member=expert.name, device="cpu").table
     lists["mixture"] = geolabel.Reader({}).read(submission, "predictions").table
-    near = geography.distance_km(truth.table, geolabel.convert(model.surveys("pa"))) <= model.config.geography.radius_km
+    near = geography.are_near(truth.table, geolabel.convert(model.surveys("pa")), model.config.geography.radius_km)
     return {
         name: geolabel.mean_by_side(geolabel.f1_per_survey(own["species"], truth.table["species"]), near)
         for name, own in lists.items()

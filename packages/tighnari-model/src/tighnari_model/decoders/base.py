@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -35,6 +35,8 @@ class HeldOut:
     distance_km: np.ndarray
     po_only: list[int]
     """The species that no PA survey holds."""
+    favourite: str | None = None
+    """The member to lean on, unless the surveys show another to be better."""
 
     @property
     def shared_rows(self) -> int:
@@ -43,7 +45,7 @@ class HeldOut:
 
     def take(self, rows: np.ndarray | slice) -> "HeldOut":
         scores = {name: own[rows] for name, own in self.scores.items()}
-        return HeldOut(scores, self.labels[rows], self.distance_km[rows], self.po_only)
+        return replace(self, scores=scores, labels=self.labels[rows], distance_km=self.distance_km[rows])
 
     def question(self, only: str | None = None) -> Question:
         """The shared rows, as sites to decode."""

@@ -23,7 +23,7 @@ from tighnari_model.decoders.lists import expected_f1, f1_of
 from tighnari_model.hardware import tiles
 
 _SIZE_SCALES, _LISTS_TUNED = (1.0, 0.8, 0.6, 1.25), 20_000
-_LEAST_WEIGHT = 0.03
+_LEAST_WEIGHT, _HEAD_START = 0.03, 2.0
 # These were chosen by holding whole regions out of real plots.
 _REMOTE_WEIGHTS, _REMOTE_REACH = {"far": 0.8, "po-vote": 0.2}, 3.0
 
@@ -77,7 +77,8 @@ class Blended(Decoder):
         sampled = {name: own.flatten()[pairs] for name, own in held_out.scores.items()}
         curves = {name: fit_curve(own, found, importance, len(labels)) for name, own in sampled.items()}
         logits = torch.stack([recalibrate(logits_of(own), curves[name]) for name, own in sampled.items()])
-        weights = fit_weights(logits, farness, found, importance)
+        head_starts = torch.tensor([[_HEAD_START if name == held_out.favourite else 0.0] for name in names])
+        weights = fit_weights(logits, farness, found, importance, head_starts)
 
         # A member with next to no weight is not worth its time.
         kept = [at for at, name in enumerate(names) if weights[at].max() >= _LEAST_WEIGHT or name in _REMOTE_WEIGHTS]

@@ -64,12 +64,15 @@ def blend(logits: Tensor, farness: Tensor, weights: Tensor) -> Tensor:
     return near.lerp(far, farness)
 
 
-def fit_weights(logits: Tensor, farness: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """The near and far weights of least squared error, which heeds the likely species that make up a list."""
+def fit_weights(logits: Tensor, farness: Tensor, labels: Tensor, weights: Tensor, start: Tensor | float = 0) -> Tensor:
+    """The near and far weights of least squared error, which heeds the likely species that make up a list.
+
+    Where the labels say little, the weights' logarithms stay near their `start`.
+    """
     positives = (weights * labels).sum().clamp(min=1)
 
     def shares(parameters: Tensor) -> Tensor:
-        return parameters[1:].softmax(dim=0)
+        return (start + parameters[1:]).softmax(dim=0)
 
     def loss(parameters: Tensor) -> Tensor:
         stretch, shift = parameters[0]  # these stand in for the calibration that follows

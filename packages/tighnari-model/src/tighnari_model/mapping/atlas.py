@@ -22,7 +22,7 @@ def write_atlas(folder: Path, painter: Painter, canvases: list[Canvas]) -> None:
     areas = Areas(grid, len(model.species))
     with ExitStack() as stack:
         sheets = [Sheet(own, grid, painter, stack) for own in [folder, folder / "future"][: len(canvases)]]
-        for painted in painter.paint_all(canvases, [sheet.oddities for sheet in sheets]):
+        for painted in painter.paint_all(canvases):
             ranges = [own and sheet.add(own) for sheet, own in zip(sheets, painted, strict=True)]
             if len(painted) == 2 and all(painted):
                 areas.add(painted[0], ranges[0], painted[1], ranges[1])  # type: ignore[arg-type]

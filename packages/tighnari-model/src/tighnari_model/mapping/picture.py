@@ -47,9 +47,10 @@ def write_picture(png: Path, tif: Path, painter: Painter, canvas: Canvas) -> Non
     preview, oddities = Preview(grid, 1), Oddities()
     raster = geolabel.write_raster(tif, grid, [species], dtype="float32", nodata=np.nan, software=_SOFTWARE)
     with whole(png) as scratch, raster as write:
-        for (painted,) in painter.paint_all([canvas], [oddities]):
+        for (painted,) in painter.paint_all([canvas]):
             if painted is not None:
                 write(painted.window, painted.bands(painted.values, np.nan))
+                oddities.add(painted.oddities)
                 preview.add(painted, painted.values)
         if not oddities.answered:
             raise InputError("none of the map's cells has most of its predictors: do the layers cover one area?")

@@ -33,6 +33,7 @@ class Sheet:
 
     def add(self, painted: Painted) -> np.ndarray | None:
         """Write a window, and return the mask (row, species) of the ranges."""
+        self.oddities.add(painted.oddities)
         stored = _stored(painted.values)
         self._write("probability", painted, stored, self.names)
         if painted.spread is not None:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from geolabel.support.parallel import report_progress
 from rasterio.windows import Window
 
 from tighnari_model.ensemble import Ensemble
+from tighnari_model.hardware import side_by_side
 from tighnari_model.mapping.cells import Canvas
 from tighnari_model.model import Model
 from tighnari_model.model_folder import Outlook
 from tighnari_model.query import Oddities
 
-_MOST_CELLS, _MOST_VALUES = 1 << 17, 1 << 25
+_MOST_CELLS, _MOST_VALUES = 1 << 16, 1 << 24
+_MOST_WORKERS = 4  # each holds a window in memory
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Painted:
     values: np.ndarray
     spread: np.ndarray | None
     applicable: np.ndarray | None
+    oddities: Oddities
 
     def bands(self, by_row: np.ndarray, nodata: float) -> np.ndarray:
         """An array (row, band) as (band, window row, window column)."""
@@ -46,7 +48,7 @@ class Painter:
     def windows(self, canvas: Canvas) -> list[Window]:
         return canvas.grid.windows(min(_MOST_CELLS, _MOST_VALUES // len(self.model.species)))
 
-    def paint(self, canvas: Canvas, window: Window, oddities: Oddities) -> Painted | None:
+    def paint(self, canvas: Canvas, window: Window) -> Painted | None:
         """None if no cell of the window has predictors."""
         found = canvas.cells(window, share_alike=self.outlook == "environment")
         if not len(found.cells):
@@ -57,16 +59,18 @@ class Painter:
         spread = np.vstack([own.spread for own in answers if own.spread is not None]) if self.uncertainty else None
         applicable = self.model.applicable(found.features)
 
-        oddities.answered += len(found.cells)
+        oddities = Oddities(answered=len(found.cells))
         if applicable is not None:
-            oddities.inapplicable += int((~applicable[found.row_of]).sum())
+            oddities.inapplicable = int((~applicable[found.row_of]).sum())
         if found.features.unseen_classes():
             oddities.unseen_classes.update(found.features.take(found.row_of).unseen_classes())
-        return Painted(window, found.cells, found.row_of, values, spread, applicable)
+        return Painted(window, found.cells, found.row_of, values, spread, applicable, oddities)
 
-    def paint_all(self, canvases: list[Canvas], oddities: list[Oddities]) -> Iterator[list[Painted | None]]:
+    def paint_all(self, canvases: list[Canvas]) -> Iterator[list[Painted | None]]:
         """For each window, its answers on each of several canvases that share a grid."""
-        windows = self.windows(canvases[0])
-        for done, window in enumerate(windows, 1):
-            yield [self.paint(canvas, window, own) for canvas, own in zip(canvases, oddities, strict=True)]
-            report_progress("Mapping", done, len(windows))
+
+        def paint_each(window: Window) -> list[Painted | None]:
+            return [self.paint(canvas, window) for canvas in canvases]
+
+        workers = _MOST_WORKERS if self.model.hardware.device.type == "cpu" else 1
+        return side_by_side(paint_each, self.windows(canvases[0]), workers, "Mapping")

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from geolabel import Surveys
+from geolabel import SurveyIndex
 from torch import Tensor
 
 from tighnari_model import geography
@@ -23,7 +23,7 @@ class Sites:
 
     places: pl.DataFrame
     features: Features
-    pa: Surveys | None
+    pa: SurveyIndex | None
     folder: ModelFolder
 
     def unplaced(self) -> "Sites":
@@ -32,13 +32,18 @@ class Sites:
 
     @cached_property
     def distance_km(self) -> np.ndarray:
-        return geography.distance_km(self.places, self.pa)
+        """To the nearest PA survey. Without any, every site is infinitely far."""
+        if self.pa is None:
+            return np.full(len(self), np.inf, np.float32)
+        if "distance_km" in self.places.columns:
+            return self.places["distance_km"].fill_null(np.inf).to_numpy()
+        return self.pa.distance_km(self.places)
 
     @cached_property
     def neighbors(self) -> Sparse:
         if self.pa is None:
             return Sparse.empty(len(self))
-        found = geography.neighbors(self.places, self.pa, self.folder.config.geography)
+        found = geography.neighbors(self.places, self.pa.surveys, self.folder.config.geography)
         return Sparse.of(found, self.folder.vocabulary, "weight")
 
     def __len__(self) -> int:

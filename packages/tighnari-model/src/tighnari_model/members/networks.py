@@ -40,6 +40,8 @@ class Networks(Member):
         for fold in folds:
             network = Network.load(self.folder.network(self.name, fold), self.folder.config, self.folder.schema)
             network.narrow(torch.from_numpy(self.species))
+            if network.table is not None:  # once, which also lets several threads share it
+                network.table.backbone.to(self.hardware.dtype)
             self.networks.append(network.to(self.hardware.device))
 
     def of_fold(self, fold: int) -> Self:

@@ -50,7 +50,10 @@ class TableEncoder(nn.Module):
         # Autocast leaves the members' scalings in float32, and those cost more than the matrix products.
         device = table.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else table.dtype
-        weights = {name: weight.to(dtype) for name, weight in self.backbone.named_parameters()}
         numbers, flags = table.tensor_split([self.numbers], dim=1)
         rows = torch.cat([self.embeddings(numbers).flatten(1).to(dtype), flags.to(dtype)], dim=1)
-        return torch.func.functional_call(self.backbone, weights, rows[:, None].expand(-1, self.members, -1))
+        rows = rows[:, None].expand(-1, self.members, -1)
+        if next(self.backbone.parameters()).dtype == dtype:
+            return self.backbone(rows)
+        weights = {name: weight.to(dtype) for name, weight in self.backbone.named_parameters()}
+        return torch.func.functional_call(self.backbone, weights, rows)

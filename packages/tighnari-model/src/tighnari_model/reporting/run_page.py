@@ -35,7 +35,7 @@ def write_run_page(model: Path, sites: Path, path: Path, test: dict[str, Scores]
     names = [name for name in titles if name in validation.columns]
     scores = {name: geolabel.mean_by_side(validation[name].to_numpy(), near) for name in names}
     pa, predicted = geolabel.convert(folder.surveys("pa")), geolabel.convert(sites)
-    near_sites = geography.distance_km(predicted.table, pa) <= radius_km
+    near_sites = geography.are_near(predicted.table, pa, radius_km)
     header = ["F1", "all", "near", "far"]
     sections = [
         html.section(

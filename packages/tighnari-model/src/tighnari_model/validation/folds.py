@@ -39,7 +39,7 @@ def fit_folds(folder: ModelFolder, features: Features, hardware: Hardware) -> li
         members = {name: own for name, own in members_of(folder, hardware).items() if own.can_hold_out(number)}
         for member in members.values():
             member.fit(features, number)
-        fold, pa = Fold(number, members, {}, {}), geography.usable_surveys(folder, "pa", number)
+        fold, pa = Fold(number, members, {}, {}), geography.plots_of(folder, number)
         for name in {folder.lead_name, "background"} & folder.sampled_sets.keys():
             surveys = pl.DataFrame(folder.sampled_sets[name].select([*PLACE, "fold"]))
             own = np.flatnonzero(surveys["fold"] == number)
@@ -70,4 +70,6 @@ def held_out_scores(folder: ModelFolder, folds: list[Fold], set_name: str, outlo
         labels=torch.from_numpy(present),
         distance_km=np.concatenate(distances),
         po_only=np.setdiff1d(np.arange(species), labels.columns).tolist(),
+        # Networks share a response among correlated predictors, and so understate a change in any one.
+        favourite="smooth" if outlook == "environment" else None,
     )

@@ -68,7 +68,7 @@ def _values_at_presences(
     rows, at = np.unique(pairs["row"].to_numpy(), return_inverse=True)
 
     places = folder.places(rows)
-    sites = Sites(pl.DataFrame(places), features.take(rows), geography.usable_surveys(folder, "pa", None), folder)
+    sites = Sites(pl.DataFrame(places), features.take(rows), geography.plots_of(folder, None), folder)
     sites = sites if outlook == "surveyed" else sites.unplaced()
     values = np.zeros(pairs.height, np.float32)
     for part in slices(len(rows), (4 << 20) // species + 1) if len(rows) else []:
