@@ -3,30 +3,19 @@
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import geolabel
 import numpy as np
 import polars as pl
 import pytest
+from disks import files_limited_to
 from geolabel import InputError
 from geolabel.support import html
 from geolabel.support.files import check_output, whole
 
-resource = pytest.importorskip("resource")
 RNG = np.random.default_rng(0)
 SITES = pl.DataFrame({"survey_id": range(300), "lon": RNG.uniform(8, 9, 300), "lat": RNG.uniform(47, 48, 300)})
 PIXELS = RNG.random((2, 60, 60), np.float32)
-
-
-@contextmanager
-def files_limited_to(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def write(path, rasters):

@@ -1,6 +1,7 @@
 import geolabel
 import pytest
 import tighnari_model
+import virtual
 from tighnari_model.ingest.imitation import write_download
 
 
@@ -25,3 +26,25 @@ def store(download, tmp_path_factory):
 @pytest.fixture(scope="session")
 def table_store(world, tmp_path_factory):
     return tighnari_model.prepare(features=world.features, output=tmp_path_factory.mktemp("table-store"))
+
+
+@pytest.fixture(scope="session")
+def climate(tmp_path_factory):
+    return virtual.write_layers(tmp_path_factory.mktemp("climate"), **virtual.LAYERS)
+
+
+@pytest.fixture(scope="session")
+def plots(climate):
+    return virtual.plots_on(climate, 700)
+
+
+@pytest.fixture(scope="session")
+def model(climate, plots, tmp_path_factory):
+    """A model of the virtual species. Tests must not change it. Its path looks like a pattern."""
+    return tighnari_model.train(
+        pa=plots.drop(virtual.LAYERS),
+        rasters=climate,
+        categorical="soil",
+        config=virtual.QUICK,
+        output=tmp_path_factory.mktemp("virtual") / "model [1]",
+    )

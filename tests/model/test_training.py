@@ -11,7 +11,7 @@ from commands import run
 from geolabel import InputError
 from networks import build
 from safetensors.torch import load_file
-from tighnari_model import train
+from tighnari_model import export, predict, prepare, train
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.plan import Stage
 from tighnari_model.training import checkpoint
@@ -75,6 +75,20 @@ def test_a_finished_model_is_left_alone_and_changes_are_refused_by_name(world, t
 def test_a_loss_that_overflows_stops_with_its_cause(world, table_store, tmp_path):
     with pytest.raises(InputError, match=r"near-0: the loss was no longer finite.*learning rate"):
         train(store=table_store, pa=world.pa, preset="tiny", config={"near": {"rate": 1e30}}, output=tmp_path / "model")
+
+
+def test_a_frozen_backbone_is_run_once_and_travels_with_the_model(world, download, tmp_path):
+    patches = download / "SatelitePatches"
+    store = prepare(images={"pa": patches / "PA-train", "sites": patches / "PA-test"}, output=tmp_path / "store")
+    image = {"backbone": "test_resnet", "pretrained": False, "frozen": True}
+    settings = {"image": image, "table": {"summaries": False, "directions": 0}, "near": {"models": 2, "epochs": 20}}
+    model = train(store=store, pa=world.pa, config=settings, output=tmp_path / "model")
+    assert not [name for name in load_file(model / "near-0.safetensors") if name.startswith("encoders")]
+    importance = ModelFolder.open(model).manifest["importance"]
+    assert importance["image"] > 0.02
+    shared = export(model, output=tmp_path / "shared")
+    values = predict(shared, store=store, sites=world.test, probabilities=True).probabilities
+    assert values["3"].n_unique() == 40
 
 
 def one_step(store, hardware=None, micro_batch=0):

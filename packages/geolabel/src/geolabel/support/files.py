@@ -83,7 +83,7 @@ def whole(path: FilePath) -> Iterator[Path]:
     closing a file, none.
     """
     path = Path(path)
-    try:
+    with minding_space(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(path.parent)
         with _scratch_folder(path.parent) as folder:
@@ -95,6 +95,13 @@ def whole(path: FilePath) -> Iterator[Path]:
                 raise
             _check_space(folder)
             (folder / path.name).replace(path)
+
+
+@contextmanager
+def minding_space(path: FilePath) -> Iterator[None]:
+    """An error that comes of a full disk is raised as one that says so, and names `path`."""
+    try:
+        yield
     except Exception as error:
         if _tells_of_no_space(error):
             raise OSError(errno.ENOSPC, "there is not enough space on the disk to write it", str(path)) from error

@@ -10,30 +10,22 @@ from geolabel.io.columns import named_roles
 from geolabel.io.sources import open_table
 from geolabel.io.values import keys, try_numbers
 from geolabel.labels import Labels, flatten, positions
-from geolabel.reading import Reader, expand
+from geolabel.reading import expand
 from geolabel.support.errors import InputError, listing
 from geolabel.support.limits import check_memory
-from geolabel.support.options import Source
 from geolabel.surveys import Surveys
+from geolabel.validation.pairing import Pairing
 from geolabel.validation.species import species_scores
 
 log = logging.getLogger(__name__)
 
 
-def rows_for(truth: pl.Series, ids: pl.Series) -> pl.Series:
-    """Where each of the true surveys stands among the predicted `ids`. One that is missing is an error."""
-    rows = positions(truth, ids)
-    if rows.has_nulls():
-        lacking = truth.filter(rows.is_null()).to_list()
-        raise InputError(f"no prediction for {len(lacking):,} surveys: {listing(lacking, 5)}")
-    return rows
-
-
-def read_probabilities(source: Source, truth: pl.DataFrame, reader: Reader) -> dict[int, np.ndarray] | None:
-    """Each true species' values at the true surveys, by its code, if `source` has a column of them per species.
+def read_probabilities(pairing: Pairing) -> dict[int, np.ndarray] | None:
+    """Each true species' values at the true surveys, by its code, if the predictions have a column for each.
 
     Lists of species, and sheets of whole numbers, are no such table.
     """
+    source, truth, reader = pairing.predictions, pairing.surveys, pairing.reader
     if isinstance(source, Surveys | list | tuple) or expand(source)[0] is not source:
         return None
     with open_table(source, reader.options) as table:
@@ -55,7 +47,7 @@ def read_probabilities(source: Source, truth: pl.DataFrame, reader: Reader) -> d
         ids = keys(frame[roles["id"]])
         if ids.is_duplicated().any():
             raise InputError(f"survey {ids.filter(ids.is_duplicated())[0]} appears twice")
-        rows = rows_for(truth["survey_id"], ids)
+        rows = pairing.rows_among(ids)
         return {code: columns.pop(code).gather(rows).to_numpy() for code in sorted(found)}
 
 

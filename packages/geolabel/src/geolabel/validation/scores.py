@@ -15,6 +15,7 @@ from geolabel.support.errors import InputError, name_of, naming
 from geolabel.support.files import check_output
 from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.validation import probabilities
+from geolabel.validation.pairing import Pairing
 
 log = logging.getLogger(__name__)
 Scores = dict[str, float | None]
@@ -48,7 +49,8 @@ def score(
     check_output(per_species, predictions, truth, pa, suffixes=(".csv", ".parquet"))
     with Reader(options) as reader:
         actual = reader.read(truth)
-        columns = probabilities.read_probabilities(predictions, actual.table, reader)
+        pairing = Pairing(predictions, truth, actual.table, reader)
+        columns = probabilities.read_probabilities(pairing)
         if columns is not None:
             if pa is not None:
                 raise InputError("--pa splits the F1 of species lists, but these are probabilities: leave it out")
@@ -58,7 +60,7 @@ def score(
         known = None if pa is None else reader.read(pa, need_species=False)
     _log([*predicted.summary, *actual.summary, *overlap_warning(predicted.table, actual.table)])
     with naming(name_of(predictions)):
-        lists = predicted.table[probabilities.rows_for(actual.table["survey_id"], predicted.table["survey_id"])]
+        lists = predicted.table[pairing.rows_among(predicted.table["survey_id"])]
     each = f1_per_survey(lists["species"], actual.table["species"])
     scores: Scores = {"f1": float(each.mean())}
     if known is not None:

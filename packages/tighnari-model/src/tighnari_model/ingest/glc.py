@@ -140,6 +140,13 @@ class Download:
             if set_name == "po" and not arrays:
                 log.info("PO has no patches or cubes here, so the far expert will learn from its tables alone.")
             sources += [*self._tables(set_name, kinds, ids), *arrays]
+        # `train` would take a column that only the records have for one of the plots' under another name.
+        of_plots = {name.casefold() for source in sources if source.set == "pa" for name in source.index.columns}
+        for source in sources:
+            if of_plots and source.set == "po":
+                source.index = source.index.drop(
+                    name for name in source.index.columns if name.casefold() not in of_plots
+                )
         return [source for source in sources if source.index.height]
 
     def _tables(self, set_name: str, kinds: list[str], ids: pl.Series) -> Iterator[Pending]:

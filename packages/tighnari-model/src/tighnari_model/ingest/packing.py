@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from geolabel.support.errors import InputError
-from geolabel.support.files import whole
+from geolabel.support.files import minding_space, whole
 from geolabel.support.parallel import imap, slices
 
 from tighnari_model.folders import checksums, damaged, write_text
@@ -94,7 +94,8 @@ def pack(source: Pending, form: ArrayForm | None, folder: Path) -> State:
         with whole(folder / "values.npy") as scratch:
             np.save(scratch, source.values)
     elif form is not None:
-        _pack_files(source, form, folder, state)
+        with minding_space(folder):
+            _pack_files(source, form, folder, state)
         unreadable = [row for row, _, _ in state.problems]
         index = index.with_columns(index["survey_id"].clone().scatter(unreadable, None))
         # Unlike the folder's name, this does not change when the files are only copied or touched.

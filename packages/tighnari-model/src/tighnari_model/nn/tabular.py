@@ -49,7 +49,8 @@ class TableEncoder(nn.Module):
     def forward(self, table: Tensor) -> Tensor:
         # Autocast leaves the members' scalings in float32, and those cost more than the matrix products.
         device = table.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else table.dtype
+        autocasting = not table.is_meta and torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if autocasting else table.dtype
         numbers, flags = table.tensor_split([self.numbers], dim=1)
         rows = torch.cat([self.embeddings(numbers).flatten(1).to(dtype), flags.to(dtype)], dim=1)
         rows = rows[:, None].expand(-1, self.members, -1)

@@ -1,0 +1,16 @@
+"""A disk that fills up."""
+
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def files_limited_to(size):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
