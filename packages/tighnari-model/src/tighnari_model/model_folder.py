@@ -62,9 +62,8 @@ class ModelFolder:
             "importance",
             *(f"scores-{own}" for own in OUTLOOKS),
         ]
-        networks = [f"{expert.name}-{fold}" for expert in self.plan.experts for fold in range(expert.networks)]
-        weights = [f"{name}.safetensors" for name in [*networks, "trees", "smooth", "intensity", "image"]]
-        return [name for name in [*(f"{name}.parquet" for name in tables), *weights] if (self.path / name).exists()]
+        names = {f"{name}.parquet" for name in tables}
+        return sorted(path.name for path in self.path.iterdir() if path.name in names or path.suffix == ".safetensors")
 
     @property
     def finished(self) -> bool:
