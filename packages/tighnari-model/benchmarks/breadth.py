@@ -76,6 +76,8 @@ def write_own_data(plots, records, species, cells, config):
         "predict": (["model"], at_grid | {"output": "out.csv"}),
         "predict --probabilities": (["model"], at_grid | {"probabilities": "p.parquet", "output": "out.csv"}),
         "map": (["model"], at_grid | {"species": 5, "output": "range.png"}),
+        "explain": (["model"], {"species": 5, "output": "explanation"}),
+        "export": (["model"], {"output": "exported"}),
         "ablate": ([], training | {"comparison": "fusion", "seeds": 1, "config": "short.toml", "output": "ablation"}),
     }
 

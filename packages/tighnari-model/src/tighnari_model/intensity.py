@@ -8,9 +8,11 @@ one species, it is the whole model.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
+from tighnari_model import geography
 from tighnari_model.data.features import Features
 from tighnari_model.data.tables import thin
 from tighnari_model.model_folder import ModelFolder
@@ -18,7 +20,7 @@ from tighnari_model.nn.curves import MOST_ROWS, Curves, load_curves, save_curves
 
 FEW_SPECIES = 4
 """The records of so many species, or fewer, cannot tell places apart by themselves."""
-_LOWEST_CAP = 0.05
+_LOWEST_CAP, _SPOT_KM = 0.05, 10.0
 _SPARSITY = 0.1  # a predictor that adds little among the records may be all that rules out a distant place
 
 
@@ -38,9 +40,16 @@ class Intensity:
         """The more species there are, the more their total tells of observers, so the less of it is kept."""
         diversity = effective_species(folder.lead_labels.frequencies(len(folder.vocabulary)))
         faded_share = float(np.clip((FEW_SPECIES / diversity) ** 4, _LOWEST_CAP, 1))
+        # A crowd of records around a town tells of observers, so each spot counts once.
+        spot_km = min(_SPOT_KM, folder.manifest["folds"]["block_km"] / 3)
+        spots = geography.blocks(pl.DataFrame(folder.lead.select(["lon", "lat"])), spot_km)
         fitted = []
         for fold in range(folder.config.geography.folds):
-            records, background = (thin(folder.training_rows(name, fold), MOST_ROWS) for name in ("po", "background"))
+            records, background = (
+                folder.training_rows("po", fold),
+                thin(folder.training_rows("background", fold), MOST_ROWS),
+            )
+            records = thin(records[np.unique(spots[records], return_index=True)[1]], MOST_ROWS)
             rows = np.concatenate([records, background])
             recorded = (np.arange(len(rows)) < len(records)).astype(np.float32)
             curves = Curves.fit(features.table[rows], recorded[:, None], folder.schema, sparsity=_SPARSITY)

@@ -20,7 +20,7 @@ def browser(species: pl.DataFrame, panels: Sequence[str], columns: Sequence[str]
     headings = "".join(f"<th>{_TITLES.get(name, name)}</th>" for name in ["species", *columns])
     lines = "".join(_line(number, row, columns) for number, row in rows)
     templates = "".join(
-        f'<template id="s{number}"><h3>{_name(row)}</h3>{_facts(row)}{panels[number]}</template>'
+        f'<template id="s{number}"><h3>{_title(row)}</h3>{_facts(row)}{panels[number]}</template>'
         for number, row in rows
     )
     style, script = (files(__package__).joinpath(f"browser.{kind}").read_text("utf-8") for kind in ("css", "js"))
@@ -35,6 +35,10 @@ def browser(species: pl.DataFrame, panels: Sequence[str], columns: Sequence[str]
 def _name(row: dict[str, Any]) -> str:
     name = escape(str(row["species"]))
     return (f"<i>{name}</i>" if " " in name else name) + ("" if row.get("reliable", True) else _MARK)
+
+
+def _title(row: dict[str, Any]) -> str:
+    return f"Species {_name(row)}" if isinstance(row["species"], int) else _name(row)
 
 
 def _shown(row: dict[str, Any], column: str) -> str:

@@ -22,7 +22,7 @@ def importance_bars(rows: Sequence[tuple[str, float | None]], most: int = 10) ->
             f'<path d="M190 {y - 4}h{length:.0f}" stroke="{_BLUE}" stroke-width="12"/>'
             f'<text x="{195 + length:.0f}" y="{y}">{round(value, 3) + 0.0:.3f}</text>'
         )
-    title = '<text x="190" y="13">held-out AUC lost when shuffled</text>'
+    title = '<text x="190" y="13">held-out AUC lost without it</text>'
     return f'<svg width="440" height="{24 + 19 * len(ranked)}" font-size="12">{title}{"".join(parts)}</svg>'
 
 

@@ -35,9 +35,10 @@ def finish(folder: ModelFolder, features: Features, hardware: Hardware) -> dict[
     Reference.of(folder, features).save()
 
     gained: dict[str, Any] = {"seen": describe_inputs(features.take(np.arange(len(folder.lead)))), "evidence": {}}
+    ensembles = {}
     for outlook, key in OUTLOOKS.items():
         tuned = tune(folder, folds, intensity, outlook)
-        ensemble = Ensemble(members, tuned.decoder, intensity)
+        ensemble = ensembles[outlook] = Ensemble(members, tuned.decoder, intensity)
         scores = with_thresholds(species_scores(folder, tuned), folder, features, ensemble, outlook)
         geolabel.write_table(scores, folder.scores_path(outlook))
         if intensity is not None:
@@ -45,7 +46,7 @@ def finish(folder: ModelFolder, features: Features, hardware: Hardware) -> dict[
         gained[key], gained["evidence"][outlook] = tuned.decoder.to_json(), _evidence(tuned)
         if outlook == "surveyed":
             _write_held_out(folder, tuned)
-            gained["importance"] = _write_importance(folder, importance(folder, features, folds, ensemble))
+    gained["importance"] = _write_importance(folder, importance(folder, features, folds, ensembles))
     return gained
 
 

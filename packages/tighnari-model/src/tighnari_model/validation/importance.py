@@ -1,5 +1,6 @@
 """Permutation importance: how much held-out AUC each species loses when a predictor is shuffled."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from tighnari_model.data.features import Features
 from tighnari_model.ensemble import Ensemble
 from tighnari_model.members.base import Sites
-from tighnari_model.model_folder import ModelFolder
+from tighnari_model.model_folder import ModelFolder, Outlook
 from tighnari_model.validation.folds import Fold
 
 POSITION = "(position)"
@@ -20,13 +21,18 @@ _BINS, _LOWEST_LOGIT, _HIGHEST_LOGIT = 512, -16, 8
 _LEAST_PRESENCES = 5
 
 
-def importance(folder: ModelFolder, features: Features, folds: list[Fold], ensemble: Ensemble) -> pl.DataFrame:
+def importance(
+    folder: ModelFolder, features: Features, folds: list[Fold], ensembles: dict[Outlook, Ensemble]
+) -> pl.DataFrame:
     """Rows of `species`, `predictor` and `importance`. It is null for a species with too few held-out presences.
 
-    Position, the image and each cube count as one predictor each. All species are measured in the same pass.
+    The image and each cube count as one predictor each. They are shuffled in the answer from the environment alone,
+    since position can stand in for any smooth predictor. Position's own importance is what it adds to that answer.
     """
     names, species = [*folder.schema.columns, *features.arrays, POSITION], len(folder.vocabulary)
-    folds = [fold for fold in folds if fold.members.keys() >= set(ensemble.decoder.members)]
+    folds = [
+        fold for fold in folds if all(fold.members.keys() >= set(own.decoder.members) for own in ensembles.values())
+    ]
     rows = np.concatenate([own for fold in folds for own in fold.rows.values()])
     fold_of = np.concatenate([np.full(len(own), fold.number) for fold in folds for own in fold.rows.values()])
     rng = np.random.default_rng(folder.seed)
@@ -40,18 +46,23 @@ def importance(folder: ModelFolder, features: Features, folds: list[Fold], ensem
         own = chosen & (fold_of == fold.number)
         if not own.any():
             continue
-        donors = rng.choice(rows, own.sum())
-        sites = _shuffled_copies(fold.sites[folder.lead_name], features, rows[own], donors, len(names))
         present, weights = _present(folder, rows[own]), torch.from_numpy(1 / chance[own]).float()[:, None]
         presences += present.sum(dim=0)
-        intensity = ensemble.intensity and ensemble.intensity.of_fold(fold.number)
-        held_out = replace(ensemble, members=fold.members, intensity=intensity)
-        for number, copy in enumerate(np.arange(len(sites)).reshape(1 + len(names), -1)):
-            _tally(tallies[number], held_out.values(sites, copy).cpu(), present, weights)
+        sites = Sites(
+            pl.DataFrame(folder.places(rows[own])), features.take(rows[own]), fold.sites[folder.lead_name].pa, folder
+        )
+        donors = features.take(rng.choice(rows, own.sum()))
+        for tally, (outlook, copy) in zip(tallies, _copies(sites, donors), strict=True):
+            ensemble = ensembles[outlook]
+            intensity = ensemble.intensity and ensemble.intensity.of_fold(fold.number)
+            held_out = replace(ensemble, members=fold.members, intensity=intensity)
+            _tally(tally, held_out.values(copy, np.arange(len(copy))).cpu(), present, weights)
         report_progress("Weighing the predictors", fold.number + 1, len(folds))
 
-    whole, *shuffled = (_auc(tally.view(2, species, _BINS)) for tally in tallies)
-    lost = (whole - torch.stack(shuffled)).masked_fill(presences < _LEAST_PRESENCES, torch.nan)
+    placed, unplaced, *shuffled = (_auc(tally.view(2, species, _BINS)) for tally in tallies)
+    lost = torch.stack([*(unplaced - own for own in shuffled), placed - unplaced]).masked_fill(
+        presences < _LEAST_PRESENCES, torch.nan
+    )
     return pl.DataFrame(
         {
             "species": pl.Series(folder.vocabulary).gather(np.repeat(np.arange(species), len(names))),
@@ -80,22 +91,18 @@ def _chances(folder: ModelFolder, rows: np.ndarray, count: int) -> np.ndarray:
     return np.minimum(count / 2 * (1 / len(rows) + rarity / max(rarity.sum(), 1)), 1)
 
 
-def _shuffled_copies(like: Sites, features: Features, rows: np.ndarray, donors: np.ndarray, count: int) -> Sites:
-    """The rows as they are, and then once for each of `count` predictors, with that one taken from the `donors`."""
-    schema, folder = features.schema, like.folder
-
-    def taking(predictor: int) -> np.ndarray:
-        return np.concatenate([donors if copy == predictor + 1 else rows for copy in range(1 + count)])
-
-    copies = features.take(np.tile(rows, 1 + count))
-    for column in range(len(schema.columns)):
-        copies.table[:, column] = features.table[taking(column), column]
-    for predictor, name in enumerate(features.arrays, len(schema.columns)):
-        copies.arrays[name] = features.arrays[name].subset(taking(predictor))
-        if name in features.summaries:
-            copies.table[:, features.summaries[name]] = features.table[taking(predictor), features.summaries[name]]
-    copies.table[:, schema.position] = features.table[taking(count - 1), schema.position]
-    return Sites(pl.DataFrame(folder.places(taking(count - 1))), copies, like.pa, folder)
+def _copies(sites: Sites, donors: Features) -> Iterator[tuple[Outlook, Sites]]:
+    """The sites as they are, then without position, and then so with each predictor taken from the `donors`."""
+    yield "surveyed", sites
+    sites = sites.unplaced()
+    yield "environment", sites
+    features = sites.features
+    parts: list[tuple[slice, dict]] = [(slice(at, at + 1), {}) for at in range(len(features.schema.columns))]
+    parts += [(features.summaries[name], {name: array}) for name, array in donors.arrays.items()]
+    for columns, arrays in parts:
+        table = features.table.copy()
+        table[:, columns] = donors.table[:, columns]
+        yield "environment", replace(sites, features=replace(features, table=table, arrays=features.arrays | arrays))
 
 
 def _tally(tally: Tensor, values: Tensor, present: Tensor, weights: Tensor) -> None:

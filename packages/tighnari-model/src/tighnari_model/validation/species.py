@@ -23,16 +23,26 @@ def species_scores(folder: ModelFolder, tuned: Tuned) -> pl.DataFrame:
     present = tuned.present.numpy() > 0
     scores = geolabel.species_scores(tuned.values.numpy(), present)
     row, species = np.nonzero(present)
-    block = geography.blocks(tuned.places, folder.manifest["folds"]["block_km"])[row]
-    blocks = np.bincount(np.unique([species, block], axis=1)[0], minlength=present.shape[1])
+
+    def count_distinct(group: np.ndarray) -> pl.Series:
+        return pl.Series(np.bincount(np.unique([species, group[row]], axis=1)[0], minlength=present.shape[1]))
+
+    blocks = count_distinct(geography.blocks(tuned.places, folder.manifest["folds"]["block_km"]))
+    folds = count_distinct(tuned.places["fold"].to_numpy())
     # Presences in one block are not independent, so the standard error is that of one presence in each.
     error = pl.col("auc_se") * (pl.col("presences") / pl.col("blocks")).sqrt()
     enough = (pl.col("presences") >= LEAST_PRESENCES) & (pl.col("blocks") >= LEAST_BLOCKS)
-    return scores.with_columns(
-        species=pl.Series(folder.vocabulary),
-        surveys=np.bincount(folder.labels.columns, minlength=present.shape[1]),
-        blocks=blocks,
-    ).with_columns(reliable=(enough & (pl.col("auc") - 1.96 * error > 0.5)).fill_null(False))
+    # A species that lies in one fold alone was unknown to the model that scored it there.
+    learnt = (pl.col("surveys") > pl.col("presences")) | (folds > 1)
+    return (
+        scores.with_columns(
+            species=pl.Series(folder.vocabulary),
+            surveys=np.bincount(folder.labels.columns, minlength=present.shape[1]),
+            blocks=blocks,
+        )
+        .with_columns(pl.when(learnt).then(pl.col("auc", "tss", "boyce")))
+        .with_columns(reliable=(enough & (pl.col("auc") - 1.96 * error > 0.5)).fill_null(False))
+    )
 
 
 def with_thresholds(
