@@ -18,13 +18,19 @@ from tighnari_model.config import Config, overlay
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_readme(tmp_path):
-    setup, tests, *rest = blocks(ROOT / "README.md")
+def test_the_readmes_first_look(tmp_path):
+    run_blocks(blocks(ROOT / "README.md")[2:], tmp_path)
+    assert pl.read_csv(tmp_path / "model/species.csv")["reliable"].sum() >= 8
+    assert pl.read_csv(tmp_path / "maps/change.csv").height == 12
+
+
+def test_the_readmes_demo(tmp_path):
+    setup, tests, *_ = blocks(ROOT / "README.md")
     installed, _, demo = setup[1].partition(" && python -m uv run ")
     assert (
         installed == "python -m pip install uv" and tests[1].strip().split(" && ")[-1] in (ROOT / ".ci/run").read_text()
     )
-    output = run_blocks([("sh", demo), *rest], tmp_path)
+    output = run_blocks([("sh", demo)], tmp_path)
     scores = {
         name: list(map(float, figures.split()))
         for name, figures in re.findall(r"^(\D+?) +((?:0\.\d+ *){3})$", output, re.M)

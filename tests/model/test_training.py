@@ -22,7 +22,7 @@ def assert_same_weights(a, b):
     torch.testing.assert_close(load_file(a), load_file(b), rtol=0, atol=0)
 
 
-def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path):
+def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path, caplog):
     (tmp_path / "c.toml").write_text(
         '[runtime]\ndevice = "cpu"\ncheckpoint_seconds = 0\n[near]\nmodels = 1\nepochs = 4\n'
         "[training]\nbatch = 16\naveraging = true\npatience = 3\n"
@@ -37,8 +37,10 @@ def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path):
             time.sleep(0.02)
         process.kill()
         process.wait(60)
-    assert "Resuming near-0 at step" in run("tighnari_model", *arguments, tmp_path / "broken").stderr
-    run("tighnari_model", *arguments, tmp_path / "whole")
+    with caplog.at_level("INFO"):
+        for name in ("broken", "whole"):
+            train(store=store, preset="tiny", config=tmp_path / "c.toml", output=tmp_path / name)
+    assert "Resuming near-0 at step" in caplog.text
     for name in ("near-0.safetensors", "far-0.safetensors"):
         assert_same_weights(tmp_path / "broken" / name, tmp_path / "whole" / name)
     for name in ("metrics.csv", "model.json"):

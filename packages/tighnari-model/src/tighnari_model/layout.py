@@ -59,8 +59,8 @@ def lay_out(path: Path, request: Request, *, gpu: bool) -> None:
     tables = {name: sets[name].table.to_arrow() for name in sampled}
     schema = _without_labels(Schema.infer(request.store, tables, config.table), vocabulary.to_pylist())
     if IMAGE in schema.shapes and config.image.frozen and config.image.backbone != "none":
-        patches = Features.of(request.store, tables, replace(schema, summaries=False)).arrays[IMAGE]
-        save_tensors(path / "image.safetensors", FrozenEncoder.fit(patches, config.image).state_dict())
+        images = Features.of(request.store, tables, replace(schema, summaries=False)).arrays[IMAGE]
+        save_tensors(path / "image.safetensors", FrozenEncoder.fit(images, config.image).state_dict())
         schema = replace(schema, encoded=COMPONENTS)
     if "background" in sets and not schema.columns:
         raise InputError("background needs predictors in rasters or tables, not only images or cubes")
