@@ -13,10 +13,12 @@ from tighnari_model.data.features import Features
 from tighnari_model.ensemble import Ensemble
 from tighnari_model.members.base import Sites
 from tighnari_model.model_folder import ModelFolder, Outlook
+from tighnari_model.nn.branch import Branch
 from tighnari_model.validation.folds import Fold
 
 POSITION = "(position)"
-_MOST_ROWS, _MOST_CELLS, _MOST_PREDICTIONS = 2000, 2_000_000, 50_000
+_LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 100, 2000, 2_000_000
+_MOST_PREDICTIONS, _MOST_SLOW_PREDICTIONS = 50_000, 10_000
 _BINS, _LOWEST_LOGIT, _HIGHEST_LOGIT = 512, -16, 8
 _LEAST_PRESENCES = 5
 
@@ -36,7 +38,9 @@ def importance(
     rows = np.concatenate([own for fold in folds for own in fold.rows.values()])
     fold_of = np.concatenate([np.full(len(own), fold.number) for fold in folds for own in fold.rows.values()])
     rng = np.random.default_rng(folder.seed)
-    count = max(min(_MOST_ROWS, _MOST_CELLS // species, _MOST_PREDICTIONS // len(names)), 100)
+    slow = any(Branch.is_wanted(name, folder.config) for name in features.arrays)
+    predictions = _MOST_SLOW_PREDICTIONS if slow else _MOST_PREDICTIONS
+    count = max(min(_MOST_ROWS, _MOST_CELLS // species, predictions // len(names)), _LEAST_ROWS)
     chance = _chances(folder, rows, count)
     chosen = rng.random(len(rows)) < chance
 
