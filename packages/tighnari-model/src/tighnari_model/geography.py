@@ -108,7 +108,8 @@ def likely_mapped(rasters: "Stack", surveys: pl.DataFrame, seed: int) -> Surveys
     surveyed = pl.DataFrame(rasters.at(sample["lon"], sample["lat"]), orient="row").fill_nan(None)
     low, high = (surveyed.quantile(share).to_numpy() for share in (0.02, 0.98))
     values = rasters.at(sites["lon"], sites["lat"])
-    alike = sites.filter(pl.Series(~((values < low) | (values > high)).any(axis=1)))
+    outside = np.count_nonzero((values < low) | (values > high), axis=1)
+    alike = sites.filter(outside == 0)
     return Surveys(alike if alike.height >= 50 else sites)
 
 
