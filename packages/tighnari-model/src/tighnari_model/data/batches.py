@@ -72,9 +72,8 @@ class Loader:
 
     def __call__(self, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
         """A batch for each array of rows."""
-        if not self.hardware.cuda:  # slicing ahead would only contend for the cores
-            return map(self._finish, map(self._slice, batches))
-        return map(self._finish, imap(self._slice, list(batches), PREFETCH, None))
+        threads = PREFETCH if self.hardware.cuda else 1  # on a CPU, slicing ahead would only contend for the cores
+        return map(self._finish, imap(self._slice, list(batches), threads, None))
 
     def _slice(self, rows: np.ndarray) -> dict[str, Tensor]:
         """The host's part: tensors that are ready to be copied to the device."""
