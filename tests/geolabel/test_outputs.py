@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import geolabel
 import numpy as np
@@ -12,6 +13,7 @@ from disks import files_limited_to
 from geolabel import InputError
 from geolabel.support import html
 from geolabel.support.files import check_output, whole
+from geolabel.support.parallel import imap, report_progress
 
 RNG = np.random.default_rng(0)
 SITES = pl.DataFrame({"survey_id": range(300), "lon": RNG.uniform(8, 9, 300), "lat": RNG.uniform(47, 48, 300)})
@@ -72,3 +74,18 @@ def test_a_killed_commands_scratch_is_removed_but_never_a_live_ones(tmp_path):
         other.kill()
     geolabel.write_table(SITES, tmp_path / "c.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == [".partial-notes", "b.csv", "c.csv"]
+
+
+def test_work_on_other_threads_stops_once_one_part_fails():
+    steps = []
+
+    def work(fails):
+        if fails:
+            raise KeyboardInterrupt
+        for step in range(500):
+            report_progress("Working", step, 500)
+            steps.append(time.sleep(0.01))
+
+    with pytest.raises(KeyboardInterrupt):
+        list(imap(work, [True, False], 2, None))
+    assert len(steps) < 400

@@ -12,14 +12,11 @@ from geolabel import InputError
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import ON_CPU
-from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor
 from tighnari_model import ablate, predict, prepare, presets, train
 from tighnari_model import model as model_module
 from tighnari_model import prediction as prediction_module
 from tighnari_model.decoders import calibration
 from tighnari_model.decoders.lists import TopK, expected_f1, f1_of
-from tighnari_model.members.forest import Forest
 
 QUICK = presets.merge(
     ON_CPU,
@@ -139,16 +136,6 @@ def test_a_range_map_holds_the_probabilities(world, blended, tmp_path):
     np.testing.assert_allclose(
         geolabel.sample(grid, tif).table["range"], pl.read_parquet(tmp_path / "p.parquet")["3"], atol=1e-5
     )
-
-
-@pytest.mark.parametrize("surveys", [150, 6], ids=["grown", "roots alone"])
-def test_the_forest_predicts_as_scikit_learns_does(world, surveys):
-    x, y = world.features[:200, 1:].to_numpy().astype(np.float32), world.pa.to_sparse()[0].toarray().astype(np.float32)
-    ours = Forest.grow(x[:surveys], sparse.csr_array(y[:surveys]), 7, 3).scores(x, y.shape[1])
-    seen = y[:surveys].any(axis=0)
-    theirs = ExtraTreesRegressor(7, min_samples_leaf=5, max_features=1 / 3, random_state=3)
-    np.testing.assert_allclose(ours[:, seen], theirs.fit(x[:surveys], y[:surveys, seen]).predict(x), atol=1e-5)
-    assert not ours[:, ~seen].any()
 
 
 def test_whoever_may_read_a_model_may_read_its_weights(blended):

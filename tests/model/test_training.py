@@ -12,10 +12,12 @@ from geolabel import InputError
 from networks import build
 from safetensors.torch import load_file
 from tighnari_model import export, predict, prepare, train
+from tighnari_model.model import Model
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.plan import Stage
 from tighnari_model.training import checkpoint
 from tighnari_model.training.loop import Trainer
+from tighnari_model.training.optimising import Optimiser
 
 
 def assert_same_weights(a, b):
@@ -45,6 +47,45 @@ def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path, caplog):
         assert_same_weights(tmp_path / "broken" / name, tmp_path / "whole" / name)
     for name in ("metrics.csv", "model.json"):
         assert (tmp_path / "broken" / name).read_text() == (tmp_path / "whole" / name).read_text()
+
+
+def test_networks_that_train_side_by_side_end_as_they_do_alone(world, table_store, tmp_path):
+    settings = {"near": {"models": 3, "epochs": 4}, "far": {"models": 2, "epochs": 2, "second_epochs": 1}}
+    alone, together = (
+        train(store=table_store, pa=world.pa, po=world.po, config=settings, threads=own, output=tmp_path / str(own))
+        for own in (1, 3)
+    )
+    for path in alone.glob("*.safetensors"):
+        assert_same_weights(path, together / path.name)
+    assert (alone / "metrics.csv").read_text() == (together / "metrics.csv").read_text()
+
+
+def test_a_refit_learns_from_every_plot_and_answers_alone(world, table_store, tmp_path, caplog):
+    settings = {"near": {"models": 2, "epochs": 1, "refit_epochs": 3}}
+    with caplog.at_level("INFO"):
+        model = Model(train(store=table_store, pa=world.pa, config=settings, output=tmp_path / "model"))
+    assert "near-5: trained on 200 surveys, to epoch 3" in caplog.text
+    near = model.ensemble("surveyed", "near").members["near"]
+    for member, number in (near, 5), (near.of_fold(1), 1):
+        (network,) = member.networks
+        assert network.head.linear.bias.equal(
+            load_file(tmp_path / f"model/near-{number}.safetensors")["head.linear.bias"]
+        )
+    assert (
+        len(predict(export(tmp_path / "model", output=tmp_path / "shared"), store=table_store, sites=world.test)) == 40
+    )
+
+
+def test_the_optimiser_steps_as_torchs_does(store):
+    (ours, _), (theirs, _) = (build(store, {"training": {"weight_decay": 0}}) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    optimiser, reference = Optimiser(ours, 0.02), torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0)
+    for _ in range(3):
+        for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            own.grad = other.grad = torch.randn_like(own)
+        optimiser.step(0.5)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_a_finished_model_is_left_alone_and_changes_are_refused_by_name(world, table_store, tmp_path):

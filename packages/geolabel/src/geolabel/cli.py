@@ -1,8 +1,6 @@
 """The `geolabel` command. Each subcommand hands its options to the public function of the same name."""
 
-import gc
 import json
-import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -206,9 +204,4 @@ def simulate(
 
 def main() -> None:
     """Run the command line."""
-    gc.disable()  # imports make many objects and no garbage, and the work is in arrays
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin at start-up
-    try:
-        cli.app()
-    finally:
-        gc.freeze()  # spares a last collection at exit
+    cli.main()

@@ -61,13 +61,18 @@ def arc_m(chord2: Any, z1: Any, z2: Any) -> Any:
     return np.sqrt(chord2) * (1 + bend * (1 / 24 + bend * (3 / 640 + bend * 5 / 7168)))
 
 
-def distance_km(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Geodesic distances between Earth-centred points of one shape (..., 3)."""
+def distance_km(a: np.ndarray, b: np.ndarray, *, exact: bool = True) -> np.ndarray:
+    """Geodesic distances between Earth-centred points of one shape (..., 3).
+
+    Unless `exact`, a chord beyond `SHORT_CHORD_M` is bent as on a sphere, which is twenty times as quick.
+    """
     step = a - b
     chord2 = np.einsum("...i,...i->...", step, step)
     metres = arc_m(np.minimum(chord2, SHORT_CHORD_M**2), a[..., 2], b[..., 2])
     long = chord2 > SHORT_CHORD_M**2
-    if long.any():
+    if not exact:
+        metres[long] = 2 * A * np.arcsin(np.sqrt(chord2[long]) / (2 * A + 1e-6))
+    elif long.any():
         from pyproj import Geod
 
         metres[long] = Geod(ellps="WGS84").inv(*_degrees(a[long]), *_degrees(b[long]))[2]

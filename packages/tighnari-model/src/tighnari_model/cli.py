@@ -59,11 +59,6 @@ def _submitted(result: Any, options: Options) -> None:
     print(f"Wrote {options['output'] / 'report.html'} and {options['output'] / 'submission.csv'}")
 
 
-def _spare_scikit_learn() -> None:
-    """TabM imports scikit-learn if it can. That takes as long as torch, and only training needs it."""
-    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
-
-
 def _listed(paths: list[Path], options: Options) -> None:
     print("Wrote", *paths, sep="\n  ")
 
@@ -169,7 +164,6 @@ def predict(
     ] = Path("predictions.csv"),
 ) -> None:
     """Predict each site's species."""
-    _spare_scikit_learn()
 
 
 @cli.command("model --rasters climate/ --future climate-2080/ -o maps", _listed, shared=READING)
@@ -195,7 +189,6 @@ def map(
     ] = None,
 ) -> None:
     """Map every species, now and in a future, as GeoTIFFs and a page."""
-    _spare_scikit_learn()
 
 
 @cli.command("model --species 'Carex flacca' -o explanation", _listed)
@@ -207,13 +200,11 @@ def explain(
     output: Folder = Path("explanation"),
 ) -> None:
     """Show which predictors matter to each species, and how."""
-    _spare_scikit_learn()
 
 
 @cli.command("model -o shared-model")
 def export(model: Model, output: Folder = Path("exported-model")) -> None:
     """Write a model that can be shared, since it holds no survey's place or predictors."""
-    _spare_scikit_learn()
 
 
 @cli.command("--store store --pa plots.csv --comparison fusion -o ablation", _compared)
@@ -248,4 +239,6 @@ def _keep_freed_memory() -> None:
 def main() -> None:
     """Run the command line."""
     _keep_freed_memory()
-    cli.app()
+    # TabM imports scikit-learn if it can, which takes half as long as torch. No command needs it.
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    cli.main()

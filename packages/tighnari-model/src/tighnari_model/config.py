@@ -79,6 +79,7 @@ class TrainingSettings:
 class NearSettings:
     models: int = bounded(5, 1)
     epochs: int = bounded(10, 1)
+    refit_epochs: int = 0
     rate: float = 1e-3
     mixup: float = 0.4
     neighbors: bool = True
@@ -115,6 +116,7 @@ class DecodingSettings:
     far_thresholds: tuple[float, ...] = bounded((0.45, 0.5), 0, 1)
     trees: int = 0
     smooth: bool = False
+    kriging: bool = False
     soft_vote_k: int = 40
 
 

@@ -18,6 +18,7 @@ from tighnari_model.config import RuntimeSettings
 A = TypeVar("A")
 B = TypeVar("B")
 _TILE_CELLS = 1 << 18
+_MOST_WORKERS = 5  # each takes memory, and waits for the interpreter
 
 
 def tiles(values: torch.Tensor) -> list[slice]:
@@ -56,6 +57,10 @@ class Hardware:
     @property
     def cuda(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def cpu(self) -> bool:
+        return self.device.type == "cpu"
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, self.dtype) if self.dtype != torch.float32 else nullcontext()
@@ -114,19 +119,21 @@ def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
         distributed.destroy_process_group()
 
 
-def side_by_side(work: Callable[[A], B], items: Sequence[A], workers: int, task: str) -> Iterator[B]:
-    """Like `map`, on workers that share out torch's threads. Small operations gain more that way."""
+def side_by_side(work: Callable[[A], B], items: Sequence[A], task: str | None, *, alone: bool = False) -> Iterator[B]:
+    """Like `map`, on workers that share out the threads, which suits small operations. Or else each runs `alone`."""
     total = torch.get_num_threads()
-    workers = min(workers, total, len(items))
+    workers = 1 if alone else max(min(_MOST_WORKERS, total, len(items)), 1)
+    full_rounds, left_over = divmod(len(items), workers)
+    if left_over and full_rounds < 3:  # one more worker keeps the cores busy to the end
+        workers = min(workers + 1, _MOST_WORKERS)
+    share = max(total // workers, 1)
 
     def on_own_share(item: A) -> B:
-        torch.set_num_threads(total // workers)
+        torch.set_num_threads(share)
         return work(item)
 
-    try:
+    with threads_for_all(share):
         yield from imap(on_own_share, items, workers, task)
-    finally:
-        torch.set_num_threads(total)
 
 
 @contextmanager

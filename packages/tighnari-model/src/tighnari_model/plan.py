@@ -1,7 +1,7 @@
 """What a model is made of. This is the only place that reads `training.scheme`."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from geolabel.support.errors import InputError
 
@@ -23,6 +23,14 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Refit:
+    """A network that answers in place of the folds' networks. Its `number` is no fold's, so nothing is held out."""
+
+    number: int
+    stage: Stage
+
+
+@dataclass(frozen=True)
 class Expert:
     """Networks that go through the same stages. Network i has fold i held out."""
 
@@ -31,6 +39,20 @@ class Expert:
     stages: list[Stage]
     neighbors: bool = False
     """Whether it takes the neighbours' labels as an input."""
+    refit: Refit | None = None
+
+    @property
+    def numbers(self) -> list[int]:
+        """Of all its networks, the longest to train first."""
+        return [*([self.refit.number] if self.refit else []), *range(self.networks)]
+
+    @property
+    def answering(self) -> list[int]:
+        """The numbers of the networks whose mean is its answer."""
+        return [self.refit.number] if self.refit else self.numbers
+
+    def stages_of(self, number: int) -> list[Stage]:
+        return [self.refit.stage] if self.refit and number == self.refit.number else self.stages
 
     @property
     def taught(self) -> bool:
@@ -69,7 +91,9 @@ class Plan:
         near, far, folds = config.near, config.far, config.geography.folds
         if "pa" in sets and scheme in ("experts", "pa"):
             stage = Stage(("pa",), near.epochs, near.rate, mixup=near.mixup)
-            experts.append(Expert("near", min(near.models, folds), [stage], near.neighbors))
+            refits = near.refit_epochs and not near.neighbors
+            refit = Refit(folds, replace(stage, epochs=near.refit_epochs)) if refits else None
+            experts.append(Expert("near", min(near.models, folds), [stage], near.neighbors, refit))
         if "po" in sets and scheme != "pa" and far.models:
             experts.append(Expert("far", min(far.models, folds), _far_stages(config, "pa" in sets)))
 

@@ -53,7 +53,7 @@ _DEFAULT: Settings = {
         "member_losses": True,
     },
     "loss": {"gamma_negative": 0, "margin": 0, "missed_positives": True, "cooccurrence": 0.5},
-    "training": {"averaging": True, "patience": 6},
+    "training": {"averaging": True, "patience": 4},
     "near": {"neighbors": False},
     "far": {"rate": 1e-3, "second_rate": 3e-4},
     "geography": {"like_sites": True},
@@ -68,10 +68,10 @@ _SMALL_DATA: Settings = {
     "decoding": {"trees": 300},
 }
 _LITTLE_TO_LEARN: Settings = {"table": {"members": 4, "width": 128, "embedding": 8}}
-# So many surveys of so few species need little regularisation, and the folds' networks are ensemble enough.
+# So many surveys of so few species need little regularisation, and one network on all of them is as good as five.
 _NARROW: Settings = {
     "table": {"members": 1, "width": 192, "blocks": 3, "embedding": 0, "dropout": 0.05},
-    "near": {"rate": 6e-3, "mixup": 0, "epochs": 5},
+    "near": {"rate": 6e-3, "mixup": 0, "epochs": 5, "refit_epochs": 8},
 }
 _SMALL_CUBES: Settings = {
     "cubes": {"width": 24, "depths": [1, 1], "heads": [2, 4]},
@@ -87,14 +87,17 @@ def _default(sizes: Sizes) -> Settings:
     layers = [_DEFAULT, _schedule(sizes, batch=128 if small_in_all else 512)]
     if lead <= SMALL_SURVEYS:
         layers.append(_SMALL_DATA)
-        if sizes.species <= FEW_SPECIES or sizes.presences <= FEW_PRESENCES:
+        carries_records_to_plots = sizes.pa and sizes.po  # which takes a wider network, however few the species
+        if sizes.presences <= FEW_PRESENCES or (sizes.species <= FEW_SPECIES and not carries_records_to_plots):
             layers.append(_LITTLE_TO_LEARN)
     elif sizes.species <= FEW_OUTPUTS:
         layers.append(_NARROW)
     if small_in_all:
-        layers.append({"far": {"models": 5, "second_epochs": 0}})
+        layers.append({"far": {"models": 5}})
     if min(lead, 20_000) * sizes.species <= SMOOTH_CELLS:
         layers.append({"decoding": {"smooth": True}})
+    if 0 < sizes.pa <= FEW_SURVEYS:
+        layers.append({"decoding": {"kriging": True}})
     if lead <= SMALL_SURVEYS or not sizes.gpu:
         layers.append(_SMALL_CUBES)
     if lead <= FEW_SURVEYS:

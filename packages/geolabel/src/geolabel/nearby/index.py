@@ -79,7 +79,8 @@ class Nearest:
         ranks[doubtful] = np.take_along_axis(ranks[doubtful], order, axis=1)
         return rows[:, : self.k], (ranks[:, last] < farthest) | (width == len(self.rows))
 
-    def distances_km(self, sites: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Geodesic distances to the `rows` that `query` gave. Infinite where there is no row."""
-        others = self.points[rows]
-        return np.where(rows < 0, np.inf, earth.distance_km(np.broadcast_to(sites[:, None], others.shape), others))
+    def distances_km(self, sites: np.ndarray, rows: np.ndarray, *, exact: bool = True) -> np.ndarray:
+        """`earth.distance_km` to the `rows` that `query` gave. Infinite where there is no row."""
+        others = self.points.take(rows, axis=0)
+        km = earth.distance_km(np.broadcast_to(sites[:, None], others.shape), others, exact=exact)
+        return np.where(rows < 0, np.inf, km)

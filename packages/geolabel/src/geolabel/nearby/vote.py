@@ -65,7 +65,7 @@ class Ballot:
 
         rows = self.nearest.query(points, own)
         voters = rows >= 0
-        weights = distance_weights(self.nearest.distances_km(points, rows)) if self.weighted else voters
+        weights = distance_weights(self.nearest.distances_km(points, rows, exact=False)) if self.weighted else voters
         # A share that only rounding lifts above the limit is not above it.
         floor = min_share + 1e-12 if min_share > 0 else 0.0
         return weighted_means(voters.sum(axis=1), rows[voters], weights[voters].astype(float), self.labels, floor)

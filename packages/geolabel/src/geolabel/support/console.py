@@ -1,5 +1,7 @@
 """Turning public functions into commands. Both packages' command lines are built from this."""
 
+import atexit
+import gc
 import inspect
 import logging
 import os
@@ -55,6 +57,13 @@ class CommandLine:
         @self.app.callback(help=summary, epilog=self._epilog(example))
         def root(version: bool = flag) -> None:
             pass
+
+    def main(self) -> None:
+        """Run as a process of its own. Collecting garbage among the libraries would take a third of a quick command."""
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin at start-up
+        self.app()
 
     def _epilog(self, example: str) -> str:
         return f"\b\nExample:\n  {self.name} {example}"

@@ -2,10 +2,11 @@
 
 import logging
 import os
+import threading
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 log = logging.getLogger(__name__)
 _limit: int | None = None
+_worker = threading.local()
 
 
 def thread_count(threads: int | None) -> int:
@@ -48,7 +50,12 @@ def slices_by_load(ends: Sequence[int] | Any, load: int) -> list[slice]:
 
 
 def report_progress(task: str, done: int, total: int) -> None:
-    """Log progress at debug level, in a form that the command line draws as a bar."""
+    """Log progress at debug level, in a form that the command line draws as a bar.
+
+    Long work on one of `imap`'s threads ends here if its result is no longer wanted, as after Ctrl-C.
+    """
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
     log.debug("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
 
 
@@ -63,12 +70,16 @@ def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, ta
 
 
 def _ahead(function: Callable[[A], B], items: Sequence[A], workers: int) -> Iterator[B]:
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[B]] = deque(pool.submit(function, item) for item in items[:workers])
-        for done in range(len(items)):
-            if done + workers < len(items):
-                pending.append(pool.submit(function, items[done + workers]))
-            yield pending.popleft().result()
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned)) as pool:
+        try:
+            pending: deque[Future[B]] = deque(pool.submit(function, item) for item in items[:workers])
+            for done in range(len(items)):
+                if done + workers < len(items):
+                    pending.append(pool.submit(function, items[done + workers]))
+                yield pending.popleft().result()
+        finally:
+            abandoned.set()
 
 
 def together(steps: Sequence[Callable[[], Any]], threads: int | None) -> list[Any]:

@@ -12,17 +12,22 @@ from tighnari_model.presets import Settings
 # A setting, the values of it that switch others off, and those others.
 _SWITCHES: list[tuple[str, tuple[object, ...], list[str]]] = [
     ("decoding.rule", ("blend",), ["*.vote_k", "*.vote_share", "decoding.far_thresholds"]),
-    ("decoding.rule", ("threshold",), ["decoding.trees", "decoding.smooth", "decoding.soft_vote_k"]),
+    (
+        "decoding.rule",
+        ("threshold",),
+        ["decoding.trees", "decoding.smooth", "decoding.kriging", "decoding.soft_vote_k"],
+    ),
     ("image.backbone", ("none",), ["image.*"]),
     ("image.pretrained", (False,), ["image.max_rate"]),
     ("image.frozen", (True,), ["image.max_rate", "image.augment"]),
     ("cubes.backbone", ("none", "resnet18"), ["cubes.*"]),
     ("fusion.kind", ("concatenation",), ["fusion.*"]),
     ("fusion.kind", ("hierarchical",), ["fusion.blocks"]),
+    ("near.neighbors", (True,), ["near.refit_epochs"]),
     ("far.second_epochs", (0,), ["far.second_rate"]),
     ("training.scheme", ("pa",), ["far.*", "loss.missed_positives"]),
     ("training.scheme", ("po", "joint"), ["near.models", "near.epochs", "near.rate", "far.second_*"]),
-    ("training.scheme", ("po", "joint", "teacher"), ["near.mixup", "near.neighbors"]),
+    ("training.scheme", ("po", "joint", "teacher"), ["near.mixup", "near.neighbors", "near.refit_epochs"]),
     ("training.scheme", ("joint", "teacher"), ["far.vote_*"]),
     ("training.scheme", ("teacher",), ["near.models", "loss.missed_positives"]),
 ]

@@ -29,12 +29,12 @@ _FUSIONS = ("concatenation", "hierarchical", "parallel", "serial")
 BACKBONES = ("resnet18.a1_in1k", "swin_tiny_patch4_window7_224.ms_in1k")
 # One network each, and nothing beside it that could hide a difference.
 _BARE = {
-    "near": {"models": 1},
+    "near": {"models": 1, "refit_epochs": 0},
     "far": {"models": 1},
     "image": {"frozen": False},
     "table": {"summaries": False},
     "geography": {"like_sites": False},
-    "decoding": {"trees": 0, "smooth": False, "soft_vote_k": 0},
+    "decoding": {"trees": 0, "smooth": False, "kriging": False, "soft_vote_k": 0},
 }
 _DATA: dict[str, presets.Settings] = {
     "PA only": {"training": {"scheme": "pa"}},

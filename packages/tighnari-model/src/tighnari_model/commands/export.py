@@ -36,7 +36,7 @@ def export(model: FilePath, *, output: FilePath = "exported-model") -> Path:
     copied = [name for name in _PLACELESS if name in folder.manifest["files"]]
     if "trees" in members:  # then they were grown without coordinates, but their leaves list the surveys' species
         copied.append("trees.safetensors")
-    networks = [folder.network(expert.name, fold) for expert in folder.plan.experts for fold in range(expert.networks)]
+    networks = [folder.network(expert.name, fold) for expert in folder.plan.experts for fold in expert.numbers]
     names = [*copied, *(path.name for path in networks)]
     with output_folder(
         Path(output), "export", [*names, "model.json", "species.csv", "report.html"], folder.files

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from tighnari_model.nn.minimising import minimise
 
@@ -51,7 +50,7 @@ def fit_curve(scores: Tensor, labels: Tensor, weights: Tensor, surveys: int) -> 
 
     def loss(parameters: Tensor) -> Tensor:
         p = recalibrate(bins / 50, curve(parameters)).sigmoid().clamp(1e-12, 1 - 1e-6)
-        misfit = functional.binary_cross_entropy(p, (found / total).clamp(0, 1), total, reduction="sum")
+        misfit = -(found * p.log() + (total - found) * (1 - p).log()).sum()
         roughness, departure = parameters[1:].diff().square().sum(), parameters.square().sum()
         return (misfit + 10 * roughness) / positives + departure / positives.clamp(max=surveys)
 

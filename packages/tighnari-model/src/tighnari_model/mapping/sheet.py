@@ -8,6 +8,7 @@ import geolabel
 import numpy as np
 import polars as pl
 from geolabel import Grid
+from geolabel.support.parallel import thread_count
 
 from tighnari_model.mapping.preview import Preview
 from tighnari_model.mapping.windows import Painted, Painter
@@ -26,6 +27,7 @@ class Sheet:
         self.names = painter.model.vocabulary.to_list()
         self.thresholds = painter.ensemble.thresholds
         self.has_plots = painter.model.folder.has("pa")
+        self.threads = thread_count(None)  # asked now, before the windows share them out
         self.writers: dict[str, Callable] = {}
         self.oddities = Oddities()
         self.preview = Preview(grid, len(self.names) + 2)
@@ -56,7 +58,9 @@ class Sheet:
         if name not in self.writers:
             scale = _SCALE if by_row.dtype == np.uint16 else None
             path = self.folder / f"{name}.tif"
-            raster = geolabel.write_raster(path, self.grid, bands, dtype=by_row.dtype, nodata=nodata, scale=scale)
+            raster = geolabel.write_raster(
+                path, self.grid, bands, dtype=by_row.dtype, nodata=nodata, scale=scale, threads=self.threads
+            )
             self.writers[name] = self.stack.enter_context(raster)
         self.writers[name](painted.window, painted.bands(by_row, nodata))
 

@@ -1,5 +1,6 @@
 """A model's answers over a grid, a window at a time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from tighnari_model.model_folder import Outlook
 from tighnari_model.query import Oddities
 
 _MOST_CELLS, _MOST_VALUES = 1 << 16, 1 << 24
-_MOST_WORKERS = 4  # each holds a window in memory
+_LEAST_CELLS, _LEAST_WINDOWS = 1 << 13, 24  # so that a small map keeps every worker busy
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Painter:
     uncertainty: bool = False
 
     def windows(self, canvas: Canvas) -> list[Window]:
-        return canvas.grid.windows(min(_MOST_CELLS, _MOST_VALUES // len(self.model.species)))
+        cells = max(math.prod(canvas.grid.shape) // _LEAST_WINDOWS, _LEAST_CELLS)
+        return canvas.grid.windows(min(cells, _MOST_CELLS, _MOST_VALUES // len(self.model.species)))
 
     def paint(self, canvas: Canvas, window: Window) -> Painted | None:
         """None if no cell of the window has predictors."""
@@ -72,5 +74,4 @@ class Painter:
         def paint_each(window: Window) -> list[Painted | None]:
             return [self.paint(canvas, window) for canvas in canvases]
 
-        workers = _MOST_WORKERS if self.model.hardware.device.type == "cpu" else 1
-        return side_by_side(paint_each, self.windows(canvases[0]), workers, "Mapping")
+        return side_by_side(paint_each, self.windows(canvases[0]), "Mapping", alone=not self.model.hardware.cpu)

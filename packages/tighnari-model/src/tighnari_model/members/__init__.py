@@ -5,6 +5,7 @@ import torch
 
 from tighnari_model.hardware import Hardware
 from tighnari_model.members.base import Member
+from tighnari_model.members.kriged import Kriged
 from tighnari_model.members.networks import Networks
 from tighnari_model.members.smooth import Smooth
 from tighnari_model.members.votes import Vote
@@ -22,6 +23,8 @@ def members_of(folder: ModelFolder, hardware: Hardware, species: np.ndarray | No
         members.append(Trees(*given))
     if plan.takes_any_member and decoding.smooth and schema.columns:
         members.append(Smooth(*given))
+    if plan.takes_any_member and decoding.kriging and schema.has_table:
+        members.append(Kriged(*given))
     members += [Vote(*given, voter) for voter in plan.voters]
     return {member.name: member for member in members}
 

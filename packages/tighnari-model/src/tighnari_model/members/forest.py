@@ -1,14 +1,14 @@
-"""Extra trees for many species at once, grown by scikit-learn and kept as plain arrays."""
+"""Extra trees for many species at once, as plain arrays."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from geolabel.support.compiling import kernel
 from geolabel.support.parallel import imap, slices, thread_count
 from scipy import sparse
 
-_COMPONENTS = 32
-_LEAF = 5
+from tighnari_model.members.growing import grow_tree
 
 
 @kernel
@@ -68,26 +68,22 @@ class Forest:
 
     @classmethod
     def grow(cls, x: np.ndarray, y: sparse.csr_array, trees: int, seed: int) -> "Forest":
-        from sklearn.ensemble import ExtraTreesRegressor
-
-        model = ExtraTreesRegressor(
-            trees, min_samples_leaf=_LEAF, max_features=1 / 3, n_jobs=thread_count(None), random_state=seed
-        )
-        grown = [tree.tree_ for tree in model.fit(x, _targets(y, seed)).estimators_]
-        *roots, nodes = np.cumsum([0, *(tree.node_count for tree in grown)])
-        splits = [
-            np.column_stack([tree.feature, tree.children_left + root, tree.children_right + root])
-            for tree, root in zip(grown, roots, strict=True)
-        ]
-        leaves = (model.apply(x) + roots).T
+        columns, offsets, species = np.ascontiguousarray(x.T), y.indptr.astype(np.int64), y.indices.astype(np.int32)
+        seeds = np.random.default_rng(seed).integers(2**32, size=trees).tolist()
+        grow = partial(grow_tree, columns, offsets, species, y.shape[1], max(len(columns) // 3, 1))
+        splits, thresholds, starts, members = zip(*imap(grow, seeds, threads=None, task=None), strict=True)
+        roots = np.cumsum([0, *map(len, splits)])[:-1]
+        for own, root in zip(splits, roots, strict=True):
+            own[:, 1:] += root
+        starts = tuple(own + tree * len(x) for tree, own in enumerate(starts))
         return cls(
-            roots=np.array(roots),
-            splits=np.vstack(splits).astype(np.int32),
-            thresholds=np.concatenate([tree.threshold for tree in grown]),
-            starts=np.cumsum(np.bincount(leaves.ravel() + 1, minlength=nodes + 1)),
-            members=leaves.argsort(axis=1, kind="stable").astype(np.int32).ravel(),
-            offsets=y.indptr.astype(np.int64),
-            species=y.indices.astype(np.int32),
+            roots=roots,
+            splits=np.vstack(splits),
+            thresholds=np.concatenate(thresholds),
+            starts=np.concatenate([*starts, [trees * len(x)]]),
+            members=np.concatenate(members),
+            offsets=offsets,
+            species=species,
         )
 
     def for_species(self, species: np.ndarray, vocabulary: int) -> "Forest":
@@ -108,13 +104,3 @@ class Forest:
 
         list(imap(fill, slices(len(x), min(len(x) // thread_count(None) + 1, 1024)), threads=None, task=None))
         return out
-
-
-def _targets(y: sparse.csr_array, seed: int) -> np.ndarray:
-    """The species that occur or, if they are many, their leading components, which split as well and faster."""
-    from sklearn.utils.extmath import randomized_svd
-
-    seen = y[:, np.unique(y.indices)]
-    if seen.shape[1] > 2 * _COMPONENTS:
-        return seen @ randomized_svd(seen, _COMPONENTS, random_state=seed)[2].T
-    return seen.toarray()[:, 0] if seen.shape[1] == 1 else seen.toarray()

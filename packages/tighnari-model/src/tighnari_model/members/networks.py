@@ -1,6 +1,5 @@
 """An expert's networks, as a member."""
 
-from collections.abc import Iterable
 from copy import copy
 from typing import Self
 
@@ -19,34 +18,35 @@ from tighnari_model.plan import Expert
 
 
 class Networks(Member):
-    """The mean of one network for each fold. `training` has trained and saved them, on every process."""
+    """The mean of one network for each fold, or else a refit. `training` has saved them, from every process."""
 
     def __init__(self, folder: ModelFolder, hardware: Hardware, species: np.ndarray, expert: Expert) -> None:
         super().__init__(folder, hardware, species)
         self.expert, self.name, self.title = expert, expert.name, f"{expert.name} expert"
+        self.by_number: dict[int, Network] = {}
 
     def can_hold_out(self, fold: int) -> bool:
         return fold < self.expert.networks
 
     def fit(self, features: Features, fold: int | None) -> None:
         if fold is not None:
-            self._take([fold])
+            self.networks = [self._loaded(fold)]
 
     def load(self) -> None:
-        self._take(range(self.expert.networks))
+        self.networks = [self._loaded(number) for number in self.expert.answering]
 
-    def _take(self, folds: Iterable[int]) -> None:
-        self.networks = []
-        for fold in folds:
-            network = Network.load(self.folder.network(self.name, fold), self.folder.config, self.folder.schema)
+    def _loaded(self, number: int) -> Network:
+        if number not in self.by_number:
+            network = Network.load(self.folder.network(self.name, number), self.folder.config, self.folder.schema)
             network.narrow(torch.from_numpy(self.species))
             if network.table is not None:  # once, which also lets several threads share it
                 network.table.backbone.to(self.hardware.dtype)
-            self.networks.append(network.to(self.hardware.device))
+            self.by_number[number] = network.to(self.hardware.device)
+        return self.by_number[number]
 
     def of_fold(self, fold: int) -> Self:
         member = copy(self)
-        member.networks = [self.networks[fold % len(self.networks)]]
+        member.networks = [self._loaded(fold % self.expert.networks)]
         return member
 
     def score(self, sites: Sites, rows: np.ndarray) -> Tensor:

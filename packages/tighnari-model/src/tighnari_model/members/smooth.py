@@ -14,30 +14,26 @@ from tighnari_model.nn.curves import MOST_ROWS, Curves, load_curves, save_curves
 
 
 class Smooth(Member):
-    """The mean of one set of curves for each fold."""
+    """Curves that are fitted on every survey. Those of the folds are kept for their spread."""
 
     name, title = "smooth", "smooth curves"
 
     def fit(self, features: Features, fold: int | None) -> None:
-        if fold is not None:
-            rows = thin(self.folder.training_rows(self.folder.lead_name, fold), MOST_ROWS)
-            present = self.folder.lead_labels.dense(rows, len(self.folder.vocabulary))
-            self.curves = [Curves.fit(features.table[rows], present, self.folder.schema)]
+        rows = thin(self.folder.training_rows(self.folder.lead_name, fold), MOST_ROWS)
+        present = self.folder.lead_labels.dense(rows, len(self.folder.vocabulary))
+        self.curves = Curves.fit(features.table[rows], present, self.folder.schema)
 
     def score(self, sites: Sites, rows: np.ndarray) -> Tensor:
-        table, species = sites.features.table[rows], torch.from_numpy(self.species)
-        total = torch.zeros(len(rows), len(species))
-        for curves in self.curves:
-            total += curves.logits(table, species).sigmoid_()
-        return (total / len(self.curves)).to(self.hardware.device)
+        logits = self.curves.logits(sites.features.table[rows], torch.from_numpy(self.species))
+        return logits.sigmoid_().to(self.hardware.device)
 
     def save(self, held_out: list[Self]) -> None:
-        save_curves(self.folder.path / "smooth.safetensors", [member.curves[0] for member in held_out])
+        save_curves(self.folder.path / "smooth.safetensors", [member.curves for member in (self, *held_out)])
 
     def load(self) -> None:
-        self.curves = load_curves(self.folder.path / "smooth.safetensors")
+        self.curves, *self.by_fold = load_curves(self.folder.path / "smooth.safetensors")
 
     def of_fold(self, fold: int) -> Self:
         member = copy(self)
-        member.curves = [self.curves[fold % len(self.curves)]]
+        member.curves = self.by_fold[fold % len(self.by_fold)]
         return member

@@ -27,10 +27,9 @@ class Trees(Member):
         rows, trees = folder.training_rows(folder.lead_name, fold), folder.config.decoding.trees
         if fold is not None:  # half as many serve to weigh the member
             trees = math.ceil(trees / 2)
-        self.scaler = TableScaler(folder.schema, features.table.shape[1], TableScaler.find_gaps(features, rows))
-        self.scaler.fit(features, rows)
+        self.scaler = TableScaler.fitted(features, rows)
         labels = folder.lead_labels.matrix(len(folder.vocabulary))[rows]
-        self.forest = Forest.grow(self._scaled(features, rows), labels, trees, folder.seed % 2**32)
+        self.forest = Forest.grow(self._scaled(features, rows), labels, trees, folder.seed)
 
     def _scaled(self, features: Features, rows: np.ndarray) -> np.ndarray:
         return self.scaler(torch.from_numpy(features.table[rows])).numpy()
@@ -47,6 +46,4 @@ class Trees(Member):
         saved, _ = load_tensors(self.folder.path / "trees.safetensors")
         forest = Forest(**{field.name: saved[field.name].numpy() for field in fields(Forest)})
         self.forest = forest.for_species(self.species, len(self.folder.vocabulary))
-        columns = len(saved["scaler/knots"]) + len(self.folder.schema.categories)
-        self.scaler = TableScaler(self.folder.schema, columns, saved["scaler/gaps"].tolist())
-        self.scaler.load_state_dict({name: saved[f"scaler/{name}"] for name in self.scaler.state_dict()})
+        self.scaler = TableScaler.restored(self.folder.schema, saved, prefix="scaler/")

@@ -7,19 +7,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from tighnari_model.data.schema import Schema
-from tighnari_model.nn.minimising import minimise
+from tighnari_model.nn.regression import regress
 from tighnari_model.tensor_files import load_tensors, save_tensors
 
 _HINGES = 5
 _BEND_SCALE = 0.5
 _PRODUCT_SCALE = 0.5
 _MOST_COLUMNS_FOR_PRODUCTS = 12
-_RIDGE = 0.2
 _LEAST_PRESENCES = 3
-_STEPS = 30
 MOST_ROWS = 20_000
 
 
@@ -128,12 +125,9 @@ class Curves:
         """The curves for rows of `Features.table` and a 0/1 matrix (row, species). Less `sparsity` keeps more terms."""
         rows, labels = torch.from_numpy(table), torch.from_numpy(present)
         terms = Terms.fit(rows, schema)
-        x, counts = terms(rows), labels.sum(dim=0)
-        weights = torch.zeros(x.shape[1], labels.shape[1])
-        bias = (counts / len(labels)).logit(1e-6)
-        varied = (counts >= _LEAST_PRESENCES) & (counts < len(labels))
-        if varied.any():
-            weights[:, varied], bias[varied] = _regress(x, labels[:, varied], terms.groups(), sparsity)
+        weights, bias = regress(
+            terms(rows), labels, least_presences=_LEAST_PRESENCES, groups=terms.groups(), sparsity=sparsity
+        )
         return cls(terms, weights, bias)
 
     def logits(self, table: np.ndarray, species: Tensor | None = None) -> Tensor:
@@ -142,8 +136,9 @@ class Curves:
         weights, bias = (self.weights, self.bias) if species is None else (self.weights[:, species], self.bias[species])
         logits = self.terms(rows) @ weights
         beyond = self.terms.is_beyond(rows)
-        logits[beyond] = logits[beyond].minimum(self.terms(rows[beyond], beyond=1.0) @ weights)
-        return logits + bias
+        if beyond.any():
+            logits[beyond] = logits[beyond].minimum(self.terms(rows[beyond], beyond=1.0) @ weights)
+        return logits.add_(bias)
 
 
 def save_curves(path: Path, several: list[Curves]) -> None:
@@ -161,32 +156,3 @@ def load_curves(path: Path) -> list[Curves]:
         terms = Terms(**{field.name: saved[f"{number}/{field.name}"] for field in fields(Terms)})
         several.append(Curves(terms, saved[f"{number}/weights"], saved[f"{number}/bias"]))
     return several
-
-
-def _regress(x: Tensor, labels: Tensor, groups: Tensor, sparsity: float) -> tuple[Tensor, Tensor]:
-    """Weights (term, species) and biases of least penalised log loss.
-
-    Each group costs the logarithm of its size, which drops weak predictors and hardly shrinks strong ones, so a
-    response is not shared out among correlated predictors. The penalty grows with a species' sampling noise.
-    """
-    mean = x.mean(dim=0)
-    x = x - mean
-    share = labels.mean(dim=0)
-    information = len(x) * share * (1 - share)
-    penalty = sparsity * information.sqrt()
-    # L-BFGS needs few steps in coordinates along which every species' loss is about equally curved.
-    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-    step_sizes = (variances.clamp(min=0)[:, None] * information + 2 * (penalty + _RIDGE)).rsqrt()
-
-    def coefficients(parameters: Tensor) -> tuple[Tensor, Tensor]:
-        slopes, shifts = parameters[:-1], parameters[-1]
-        return axes @ (slopes * step_sizes), share.logit() + shifts * information.rsqrt()
-
-    def loss(parameters: Tensor) -> Tensor:
-        weights, bias = coefficients(parameters)
-        misfit = functional.binary_cross_entropy_with_logits(bias.addmm(x, weights), labels, reduction="sum")
-        squares = weights.new_zeros(int(groups.max()) + 1, len(bias)).index_add(0, groups, weights.square())
-        return misfit + (penalty * (squares + 0.01).sqrt().log1p()).sum() + _RIDGE * squares.sum()
-
-    weights, bias = coefficients(minimise(loss, (x.shape[1] + 1, labels.shape[1]), _STEPS))
-    return weights, bias - mean @ weights

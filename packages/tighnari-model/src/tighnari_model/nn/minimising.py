@@ -1,16 +1,24 @@
 """Minimising a smooth loss of a few tensors."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from torch import Tensor
 
 
+def quiet_blas() -> AbstractContextManager:
+    """A block for calls of `minimise`, in which SciPy's threads do not spin beside torch's."""
+    import scipy.optimize  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 def minimise(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...], steps: int) -> Tensor:
     """The parameters of least `loss`, by L-BFGS from zeros. `torch.optim` would take seconds to import."""
     from scipy.optimize import minimize
-    from threadpoolctl import threadpool_limits
 
     def tensor(flat: np.ndarray) -> Tensor:
         return torch.from_numpy(flat).float().view(shape)
@@ -23,6 +31,5 @@ def minimise(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...], steps: in
         return value.item(), parameters.grad.double().numpy().ravel()
 
     options = {"maxiter": steps, "maxfun": steps + steps // 4, "ftol": 1e-7, "gtol": 1e-7}
-    with threadpool_limits(1, "blas"):  # SciPy's threads would spin beside torch's
-        found = minimize(value_and_slopes, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options)
+    found = minimize(value_and_slopes, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options)
     return tensor(found.x)

@@ -15,8 +15,8 @@ from tighnari_model.data.batches import Batch
 from tighnari_model.data.features import Features
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.schema import Schema
-from tighnari_model.hardware import tiles
 from tighnari_model.nn.branch import Branch
+from tighnari_model.nn.chance import generator_for
 from tighnari_model.nn.fusion import fusion_blocks
 from tighnari_model.nn.head import Head
 from tighnari_model.nn.losses import Detection
@@ -35,6 +35,8 @@ class Sizes:
     arrays: list[str]
     neighbors: bool
     detection: bool
+    averages_logits: bool = False
+    """Whether the submodels' logits are averaged, or their probabilities as in format version 1."""
 
 
 class Encoded(NamedTuple):
@@ -119,6 +121,7 @@ class Network(nn.Module):
             arrays=[name for name, array in features.arrays.items() if array.present[rows].any()],
             neighbors=neighbors,
             detection=config.loss.missed_positives and effort is not None and bool(effort[rows].any()),
+            averages_logits=True,
         )
         network = cls(config, features.schema, sizes, download=download)
         network.species.copy_(torch.from_numpy(species))
@@ -138,7 +141,8 @@ class Network(nn.Module):
         for branch in self.branches:
             batch.arrays[branch.name] = branch.scale(raw.arrays[branch.name], training=self.training)
         if self.training and self.config.table.noise:
-            batch.table = batch.table + self.config.table.noise * torch.randn_like(batch.table)
+            noise = torch.empty_like(batch.table).normal_(generator=generator_for(batch.table))
+            batch.table = batch.table + self.config.table.noise * noise
         columns = self.species.expand(len(raw.table), -1)
         if self.neighbors is not None and raw.neighbors is not None:
             batch.neighbors = raw.neighbors.gather(1, columns)
@@ -148,6 +152,9 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits of presence for a scaled batch."""
+        return self.head(self._hidden(batch))
+
+    def _hidden(self, batch: Batch) -> Tensor:
         inputs = self._encode(batch)
         if len(self.fusion):
             inputs = self._fuse(inputs)
@@ -158,7 +165,7 @@ class Network(nn.Module):
         if self.table is not None:
             submodels = inputs[-1].tokens
             terms.append(submodels if self.config.table.member_losses else submodels.mean(dim=1, keepdim=True))
-        return self.head(sum(terms[1:], start=terms[0]))
+        return sum(terms[1:], start=terms[0])
 
     def _encode(self, batch: Batch) -> list[Encoded]:
         """The arrays, then the neighbours' labels, and last the table."""
@@ -193,8 +200,10 @@ class Network(nn.Module):
 
     def scores(self, raw: Batch) -> Tensor:
         """The submodels' mean output for a raw batch, from 0 to 1. (batch, species)"""
-        logits = self(self.scale(raw))
-        return torch.cat([logits[rows].float().sigmoid_().mean(dim=1) for rows in tiles(logits)])
+        hidden = self._hidden(self.scale(raw))
+        if self.sizes.averages_logits:  # it is as accurate, and the output layer runs once
+            return self.head(hidden.mean(dim=1)).float().sigmoid_()
+        return self.head(hidden).float().sigmoid_().mean(dim=1)
 
     def narrow(self, wanted: Tensor) -> None:
         """For prediction alone: give only the logits of the `wanted` species that this network knows."""

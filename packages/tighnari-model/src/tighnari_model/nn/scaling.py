@@ -41,6 +41,19 @@ class TableScaler(nn.Module):
         self.register_buffer("scores", torch.zeros(len(self.numbers), KNOTS))
         self.width = len(self.source) + len(gaps)
 
+    @classmethod
+    def fitted(cls, features: Features, rows: np.ndarray) -> "TableScaler":
+        scaler = cls(features.schema, features.table.shape[1], cls.find_gaps(features, rows))
+        scaler.fit(features, rows)
+        return scaler
+
+    @classmethod
+    def restored(cls, schema: Schema, saved: dict[str, Tensor], prefix: str) -> "TableScaler":
+        """From the tensors of `state_dict(prefix=prefix)`."""
+        scaler = cls(schema, len(saved[f"{prefix}knots"]) + len(schema.categories), saved[f"{prefix}gaps"].tolist())
+        scaler.load_state_dict({name: saved[prefix + name] for name in scaler.state_dict()})
+        return scaler
+
     @staticmethod
     def find_gaps(features: Features, rows: np.ndarray) -> list[int]:
         """One column for each distinct pattern of gaps."""

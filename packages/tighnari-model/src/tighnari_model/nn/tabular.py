@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tighnari_model.config import TableSettings
+from tighnari_model.nn.chance import generator_for
 
 
 class Dropout(nn.Dropout):
@@ -12,8 +13,10 @@ class Dropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         if not (self.training and self.p and values.is_cpu) or torch.compiler.is_compiling():
             return super().forward(values)
-        draws = torch.randint(-(2**63), 2**63 - 1, (values.numel() // 4 + 1,)).view(torch.int16)[: values.numel()]
-        return values * (draws >= int(self.p * 2**16) - 2**15).view_as(values).to(values.dtype) / (1 - self.p)
+        draws = torch.empty(values.numel() // 4 + 1, dtype=torch.int64)
+        draws.random_(-(2**63), None, generator=generator_for(values))
+        kept = draws.view(torch.int16)[: values.numel()] >= int(self.p * 2**16) - 2**15
+        return values * kept.view_as(values).to(values.dtype).div_(1 - self.p)
 
 
 class TableEncoder(nn.Module):

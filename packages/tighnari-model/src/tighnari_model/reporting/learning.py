@@ -22,7 +22,7 @@ def learning_curves(folder: ModelFolder) -> Any:
     axes = html.chart("Learning curves", "epoch", "loss per survey")
     for (expert, fold), epochs in epochs_of.items():
         for loss, style in {"training": ".:", "validation": ".-"}.items():
-            values = [float(row[f"{loss}_loss"]) for row in epochs]
+            values = [float(row[f"{loss}_loss"] or "nan") for row in epochs]
             label = f"{expert} expert, {loss}" if fold == "0" else None
             axes.plot(range(1, len(values) + 1), values, style, markersize=3, color=COLOURS[expert], label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from geolabel import Grid
 from geolabel.support import html
+from geolabel.support.parallel import imap
 
 from tighnari_model.model import Model
 from tighnari_model.model_folder import Outlook
@@ -76,8 +77,12 @@ def _how(model: Model, outlook: Outlook, grid: Grid) -> str:
 def _colours(drawing: Drawing, times: list[Bands], species: int) -> list[list[str]]:
     """Each species' images, as sharp as the page's size allows."""
     thinning = 1
+
+    def draw(number: int) -> list[str]:
+        return [drawing.colours(own.band(number), thinning) for own in times]
+
     while True:
-        images = [[drawing.colours(own.band(number), thinning) for own in times] for number in range(species)]
+        images = list(imap(draw, range(species), None, None))
         if sum(len(image) for own in images for image in own) <= _BYTES_FOR_COLOURS or thinning >= min(drawing.shape):
             return images
         thinning += 1

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -12,9 +13,10 @@ from tighnari_model.data.batches import Loader
 from tighnari_model.data.features import Features
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.tables import read_table, split, thin
-from tighnari_model.hardware import Hardware
+from tighnari_model.hardware import Hardware, side_by_side
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.nn.branch import Branch
+from tighnari_model.nn.chance import building
 from tighnari_model.nn.network import Network
 from tighnari_model.plan import Expert, Stage
 from tighnari_model.training.loop import Trainer
@@ -29,14 +31,21 @@ def train_experts(folder: ModelFolder, features: Features, hardware: Hardware) -
     labels = folder.labels
     features = features.with_arrays([name for name in features.arrays if Branch.is_wanted(name, folder.config)])
     loader = Loader(features, hardware, len(folder.vocabulary), labels=labels, effort=_effort(folder), resident=True)
-    networks = [(expert, fold) for expert in folder.plan.experts for fold in range(expert.networks)]
-    for number, (expert, fold) in enumerate(networks, 1):
+    networks = [(expert, fold) for expert in folder.plan.experts for fold in expert.numbers]
+
+    def train(number: int) -> None:
+        expert, fold = networks[number]
         if folder.network(expert.name, fold).exists():
-            continue
-        loader.neighbors = None
+            return
+        own = copy(loader)
         if expert.neighbors:
-            loader.neighbors = Sparse.of(read_table(folder.training_neighbors(fold)), folder.vocabulary, "weight")
-        _train_network(folder, loader, expert, fold, f"Network {number} of {len(networks)}")
+            own.neighbors = Sparse.of(read_table(folder.training_neighbors(fold)), folder.vocabulary, "weight")
+        _train_network(folder, own, expert, fold, f"Network {number + 1} of {len(networks)}")
+
+    # Only the table's layers are small enough to gain, and only they draw from the thread's own random numbers.
+    tables_alone = not features.arrays and not any(expert.neighbors for expert in folder.plan.experts)
+    together = tables_alone and hardware.cpu and hardware.world == 1 and folder.runtime.compile != "on"
+    list(side_by_side(train, range(len(networks)), None, alone=not together))
 
 
 def _effort(folder: ModelFolder) -> np.ndarray:
@@ -67,20 +76,23 @@ def _new_network(folder: ModelFolder, loader: Loader, expert: Expert, fold: int,
 def _train_network(folder: ModelFolder, loader: Loader, expert: Expert, fold: int, title: str) -> None:
     """Each stage starts from the result of the one before, and the last one's result is the network."""
     hardware, scratch = loader.hardware, folder.work / f"{expert.name}-{fold}"
-    names = [f"{expert.name}-{fold}{stage.suffix}" for stage in expert.stages]
+    stages = expert.stages_of(fold)
+    names = [f"{expert.name}-{fold}{stage.suffix}" for stage in stages]
     results = [scratch / f"{name}.safetensors" for name in names[:-1]] + [folder.network(expert.name, fold)]
     validation = thin(split(folder.lead, fold)[1], _VALIDATION_ROWS)
     seed = [folder.seed, int(expert.name == "far"), fold]
-    for number, (stage, name, result) in enumerate(zip(expert.stages, names, results, strict=True)):
+    for number, (stage, name, result) in enumerate(zip(stages, names, results, strict=True)):
         if result.exists():
             continue
         checkpoint = scratch / f"{name}.checkpoint"
-        if number == 0:
-            torch.manual_seed(int(np.random.default_rng(seed).integers(2**62)))
-            network = _new_network(folder, loader, expert, fold, download=not checkpoint.exists())
-        else:
-            network = Network.load(results[number - 1], folder.config, folder.schema)
-        teacher = Network.load(results[0], folder.config, folder.schema).to(hardware.device) if stage.taught else None
+        with building(seed):
+            if number == 0:
+                network = _new_network(folder, loader, expert, fold, download=not checkpoint.exists())
+            else:
+                network = Network.load(results[number - 1], folder.config, folder.schema)
+            teacher = (
+                Network.load(results[0], folder.config, folder.schema).to(hardware.device) if stage.taught else None
+            )
 
         rows, task = _rows(folder, stage, fold), f"{title}, {name}"
         trainer = Trainer(network, loader, stage, rows, [*seed, number], name=name, teacher=teacher)

@@ -20,17 +20,18 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tighnari_model.data.batches import Loader
 from tighnari_model.hardware import can_compile
+from tighnari_model.nn.chance import seed_step
 from tighnari_model.nn.network import Network
 from tighnari_model.nn.scoring import surveys_per_pass
 from tighnari_model.plan import Stage
 from tighnari_model.training import checkpoint
 from tighnari_model.training.metrics import History
 from tighnari_model.training.objective import Objective, validation_loss
-from tighnari_model.training.optimising import Average, optimiser_for, schedule_for
+from tighnari_model.training.optimising import Average, Optimiser, rate_share
 
 log = logging.getLogger(__name__)
 _SYNC_STEPS = 50
-_LEAST_PATIENCE_STEPS = 100
+_LEAST_PATIENCE_STEPS = 60
 _COMPILE_FROM_STEPS = 5000
 
 
@@ -58,8 +59,7 @@ class Trainer:
         self.steps = stage.epochs * self.per_epoch
         self.micro_batch = self.config.runtime.micro_batch or surveys_per_pass(network, self.hardware)
 
-        self.optimiser = optimiser_for(network, stage.rate)
-        self.schedule = schedule_for(self.optimiser, self.steps, done=0)
+        self.optimiser = Optimiser(network, stage.rate)
         self.scaler = torch.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
         self.average = Average(network) if self.config.training.averaging else None
         self.kept = self.average.network if self.average else network
@@ -116,16 +116,15 @@ class Trainer:
         self.network.train()
         for _ in own_shares:
             rng = np.random.default_rng([*self.seed, epoch, self.step, self.hardware.rank])
-            self.hardware.seed(int(rng.integers(2**62)))
+            seed_step(self.hardware, rng)
             self.optimiser.zero_grad()
             for number in range(1, passes + 1):
                 with self.parallel.no_sync() if self.parallel and number < passes else nullcontext():
                     loss = self.objective(next(batches), rng) * (self.hardware.world / self.batch)
                     self.scaler.scale(loss).backward()
                 self.loss_sum += loss.detach()
-            self.scaler.step(self.optimiser)
+            self.scaler.step(self.optimiser, rate_share(self.step, self.steps))  # type: ignore[arg-type]
             self.scaler.update()
-            self.schedule.step()
             self.step += 1
             if self.average:
                 self.average.update(self.step)
@@ -150,10 +149,11 @@ class Trainer:
         )
 
     def _end_epoch(self, loss_sum: float, validation: np.ndarray) -> None:
-        loss = self.evaluate(validation)
-        if not math.isfinite(loss):
+        loss = self.evaluate(validation) if len(validation) else None
+        if self._overflowed() if loss is None else not math.isfinite(loss):
             raise self._diverged()
-        if self.config.training.patience and all(loss < row["validation_loss"] for row in self.history):
+        watched = self.config.training.patience and loss is not None
+        if watched and all(loss < row["validation_loss"] for row in self.history):
             self.best = {name: tensor.clone() for name, tensor in self.kept.state_dict().items()}
         epoch = len(self.history) + 1
         self.history.append({"epoch": epoch, "training_loss": loss_sum / self.per_epoch, "validation_loss": loss})
@@ -173,7 +173,7 @@ class Trainer:
         patience = self.config.training.patience
         if self.step >= self.steps:
             return True
-        if not (patience and self.history):
+        if not self.best:  # which is kept only with patience, and surveys to validate on
             return False
         best_epoch = min(self.history, key=lambda row: row["validation_loss"])["epoch"]
         stale_epochs = len(self.history) - best_epoch
@@ -185,7 +185,7 @@ class Trainer:
 
     def _save(self, path: Path, loss_sum: float) -> None:
         groups = {"network": self.network.state_dict(), "best": self.best, "average": self._averaged_weights()}
-        groups |= {f"optimiser {number}": state for number, state in self.optimiser.state_dict()["state"].items()}
+        groups |= {f"optimiser {number}": state for number, state in enumerate(self.optimiser.state.values())}
         checkpoint.save(path, groups, {"step": self.step, "loss_sum": loss_sum, "history": self.history})
 
     def _restore(self, path: Path) -> None:
@@ -196,6 +196,6 @@ class Trainer:
         self.best = groups.get("best", {})
         for number, tensor in self._averaged_weights().items():
             tensor.copy_(groups["average"][number])
-        state = {int(name.split()[1]): own for name, own in groups.items() if name.startswith("optimiser")}
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
-        self.schedule = schedule_for(self.optimiser, self.steps, done=self.step)
+        for position, state in enumerate(self.optimiser.state.values()):
+            for name, saved in groups.get(f"optimiser {position}", {}).items():
+                state[name].copy_(saved)

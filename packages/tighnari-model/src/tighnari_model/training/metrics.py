@@ -2,12 +2,14 @@
 
 import csv
 import io
+import threading
 from typing import Any
 
 from tighnari_model.folders import write_text
 from tighnari_model.model_folder import ModelFolder
 
 History = list[dict[str, Any]]
+_turn = threading.Lock()  # networks train side by side
 
 
 def record_metrics(folder: ModelFolder, stage: str, history: History) -> None:
@@ -15,9 +17,15 @@ def record_metrics(folder: ModelFolder, stage: str, history: History) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, ["stage", *history[0]], lineterminator="\n")
     writer.writeheader()
-    writer.writerows(row for row in read_metrics(folder) if row["stage"] != stage)
-    writer.writerows({"stage": stage, **row} for row in history)
-    write_text(folder.path / "metrics.csv", text.getvalue())
+    with _turn:
+        others = [row for row in read_metrics(folder) if row["stage"] != stage]
+        writer.writerows(sorted([*others, *({"stage": stage, **row} for row in history)], key=_network_of))
+        write_text(folder.path / "metrics.csv", text.getvalue())
+
+
+def _network_of(row: dict[str, Any]) -> tuple[bool, int]:
+    expert, fold, *_ = row["stage"].split("-")
+    return expert == "far", int(fold)
 
 
 def read_metrics(folder: ModelFolder) -> list[dict[str, str]]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tighnari_model.data.batches import Batch
 from tighnari_model.hardware import Hardware
+from tighnari_model.nn.chance import generator_for
 from tighnari_model.nn.losses import batch_loss
 from tighnari_model.nn.network import Network
 
@@ -63,7 +64,7 @@ def validation_loss(network: Network, raw: Batch, hardware: Hardware) -> Tensor:
 
 def hide_position(raw: Batch, columns: slice, share: float) -> Batch:
     """Take position and neighbours from a `share` of the surveys, so that the network can do without them."""
-    hidden = torch.rand(len(raw.table), 1, device=raw.table.device) < share
+    hidden = torch.rand(len(raw.table), 1, device=raw.table.device, generator=generator_for(raw.table)) < share
     table = raw.table.clone()
     table[:, columns] = table[:, columns].masked_fill(hidden, torch.nan)
     return replace(raw, table=table, neighbors=None if raw.neighbors is None else raw.neighbors * ~hidden)
@@ -72,7 +73,7 @@ def hide_position(raw: Batch, columns: slice, share: float) -> Batch:
 def mix(batch: Batch, share: float) -> Batch:
     """Mixup: each survey keeps the larger `share` of itself, and takes the rest from another, drawn at random."""
     borrowed = min(share, 1 - share)
-    partner = torch.randperm(len(batch.table), device=batch.table.device)
+    partner = torch.randperm(len(batch.table), device=batch.table.device, generator=generator_for(batch.table))
 
     def mixed(values: Tensor | None) -> Any:
         return None if values is None else values.lerp(values[partner], borrowed)

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 import torch
-from geolabel.support.parallel import report_progress
 
 from tighnari_model import geography
 from tighnari_model.data.features import Features
 from tighnari_model.data.store import PLACE
 from tighnari_model.data.tables import thin
 from tighnari_model.decoders.base import HeldOut
-from tighnari_model.hardware import Hardware
+from tighnari_model.hardware import Hardware, side_by_side
 from tighnari_model.members import members_of
 from tighnari_model.members.base import Member, Sites
 from tighnari_model.model_folder import ModelFolder, Outlook
@@ -33,22 +32,33 @@ class Fold:
         return {name: own for name, own in self.members.items() if outlook == "surveyed" or not own.needs_place}
 
 
-def fit_folds(folder: ModelFolder, features: Features, hardware: Hardware) -> list[Fold]:
-    folds, count = [], folder.plan.folds
-    for number in range(count):
-        members = {name: own for name, own in members_of(folder, hardware).items() if own.can_hold_out(number)}
+def fit_members(folder: ModelFolder, features: Features, hardware: Hardware) -> tuple[dict[str, Member], list[Fold]]:
+    """The members as fitted on every survey, which are saved, and as fitted for each fold."""
+
+    def fit(fold: int | None) -> dict[str, Member]:
+        members = members_of(folder, hardware)
+        members = {name: own for name, own in members.items() if fold is None or own.can_hold_out(fold)}
         for member in members.values():
-            member.fit(features, number)
-        fold, pa = Fold(number, members, {}, {}), geography.plots_of(folder, number)
-        for name in {folder.lead_name, "background"} & folder.sampled_sets.keys():
-            surveys = pl.DataFrame(folder.sampled_sets[name].select([*PLACE, "fold"]))
-            own = np.flatnonzero(surveys["fold"] == number)
-            own = thin(own, _HELD_OUT_CELLS // (len(folder.vocabulary) * count))
-            fold.rows[name] = folder.training_rows(name, None)[own]
-            fold.sites[name] = Sites(surveys[own], features.take(fold.rows[name]), pa, folder)
-        folds.append(fold)
-        report_progress("Fitting the other members", number + 1, count)
-    return folds
+            member.fit(features, fold)
+        return members
+
+    numbers = [None, *range(folder.plan.folds)]
+    final, *by_fold = side_by_side(fit, numbers, "Fitting the other members", alone=not hardware.cpu)
+    for name, member in final.items():
+        member.save([members[name] for members in by_fold if name in members])
+        member.load()
+    return final, [_fold(folder, features, number, members) for number, members in enumerate(by_fold)]
+
+
+def _fold(folder: ModelFolder, features: Features, number: int, members: dict[str, Member]) -> Fold:
+    fold, pa = Fold(number, members, {}, {}), geography.plots_of(folder, number)
+    for name in [own for own in (folder.lead_name, "background") if own in folder.sampled_sets]:
+        surveys = pl.DataFrame(folder.sampled_sets[name].select([*PLACE, "fold"]))
+        own = np.flatnonzero(surveys["fold"] == number)
+        own = thin(own, _HELD_OUT_CELLS // (len(folder.vocabulary) * folder.plan.folds))
+        fold.rows[name] = folder.training_rows(name, None)[own]
+        fold.sites[name] = Sites(surveys[own], features.take(fold.rows[name]), pa, folder)
+    return fold
 
 
 def held_out_scores(folder: ModelFolder, folds: list[Fold], set_name: str, outlook: Outlook) -> HeldOut:
