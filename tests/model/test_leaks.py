@@ -70,7 +70,7 @@ def test_no_member_of_the_default_recipe_sees_validation_labels(world, table_sto
         train(store=table_store, pa=plots, po=world.po, config=presets.merge(ONE_FOLD, SHORT), output=tmp_path / name)
         plots = with_other_labels(tmp_path / name, "pa")
     shared = set(species_of(tmp_path / "a")) & set(species_of(tmp_path / "b"))
-    assert {"near", "far", "trees", "smooth", "kriging", "pa-vote", "po-vote"} <= set(scores["a"])
+    assert {"near", "far", "trees", "smooth", "pa-kriging", "po-kriging", "pa-vote", "po-vote"} <= set(scores["a"])
     for member in scores["a"]:
         a, b = (scores[name][member][:, species_of(tmp_path / name).is_in(shared).to_numpy()] for name in "ab")
         assert a.any()

@@ -7,9 +7,11 @@ import pytest
 import torch
 from geolabel import InputError
 from networks import features_of
-from tighnari_model import predict, prepare, train
+from tighnari_model import predict, prepare, presets, train
 from tighnari_model.data.batches import Batch
 from tighnari_model.decoders import calibration
+from tighnari_model.decoders.base import HeldOut, Question
+from tighnari_model.decoders.blended import Blended
 from tighnari_model.decoders.lists import TopK, expected_f1
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.training.objective import mix
@@ -139,11 +141,20 @@ def test_a_decoder_stays_near_the_identity_on_few_surveys():
     assert calibration.calibrate(torch.tensor([0.2]), curve) > 0.02
 
 
-def test_records_take_over_far_from_the_plots(world, table_store):
-    settings = {"near": {"models": 2, "epochs": 5}, "far": {"models": 2, "epochs": 5}, "decoding": {"soft_vote_k": 0}}
-    model = train(pa=world.pa, po=world.po, store=table_store, config=settings, output=None)
-    features = world.features[500:].with_columns(lon=150.0, lat=46.0)
-    blend, far = (
-        predict(model, features=features, member=own, probabilities=True).probabilities for own in (None, "far")
-    )
-    assert blend.select(pl.corr(blend["3"], far["3"], method="spearman")).item() > 0.99
+def test_records_take_over_far_from_the_plots_as_far_as_they_have_earned():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(600, 8) - 1
+    noise = {"near": 0.2, "far": 2.0, "po-kriging": 0.7, "po-vote": 50.0}
+    scores = {name: (logits + own * torch.randn_like(logits)).sigmoid() for name, own in noise.items()}
+    held_out = HeldOut(scores, logits.sigmoid().bernoulli(), np.linspace(1, 30, 600), [])
+    decoder = Blended.fit(presets.resolve("default", {}), held_out)
+    assert decoder.remote_weights["po-kriging"] > 0.5 and decoder.remote_weights["po-vote"] < 0.15
+
+    def pull_of_the_near_expert(km):
+        answers = [
+            decoder.probabilities(Question(lambda name, _, own=own: (scores | {"near": own})[name], np.full(600, km)))
+            for own in (scores["near"], 1 - scores["near"])
+        ]
+        return (answers[0] - answers[1]).abs().mean()
+
+    assert pull_of_the_near_expert(5.0) > 0.2 and pull_of_the_near_expert(2000.0) < 0.005

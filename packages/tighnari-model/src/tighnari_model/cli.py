@@ -153,7 +153,8 @@ def predict(
         Path | None, Option(help="geolabel vote's output, in place of the model's own hard votes.")
     ] = None,
     member: Annotated[
-        str | None, Option(help="Use one member alone: near, far, trees, smooth, pa-vote or po-vote.")
+        str | None,
+        Option(help="Use one member alone: near, far, trees, smooth, pa-kriging, po-kriging, pa-vote or po-vote."),
     ] = None,
     set: Annotated[Literal["sites", "pa", "po"], Option(help="Whose sources to look the sites up in.")] = "sites",
     categorical: Categorical = None,

@@ -116,7 +116,7 @@ class DecodingSettings:
     far_thresholds: tuple[float, ...] = bounded((0.45, 0.5), 0, 1)
     trees: int = 0
     smooth: bool = False
-    kriging: bool = False
+    kriging: tuple[Literal["pa", "po"], ...] = ()
     soft_vote_k: int = 40
 
 

@@ -72,6 +72,8 @@ class Voter:
 class Plan:
     experts: list[Expert]
     voters: list[Voter]
+    kriged: list[str]
+    """The sets that are kriged."""
     folds: int
     """How many folds the decoder is fitted on."""
     fold_models: int
@@ -104,8 +106,10 @@ class Plan:
             voters.append(Voter("po-vote", "PO neighbours", "vote-po", rules["po"]))
         if not experts and not (decoder.takes_any_member and config.decoding.smooth):
             raise InputError("far.models = 0 leaves no expert, which needs decoding.smooth in a blend")
+        learnt_from = {"pa", "po"} if scheme == "experts" else {"pa", scheme}
+        kriged: list[str] = [name for name in config.decoding.kriging if name in sets and name in learnt_from]
         networks = [expert.networks for expert in experts] or [folds]
-        return cls(experts, voters, decoder.folds_needed(networks), max(networks), decoder.takes_any_member)
+        return cls(experts, voters, kriged, decoder.folds_needed(networks), max(networks), decoder.takes_any_member)
 
 
 def _far_stages(config: Config, has_pa: bool) -> list[Stage]:

@@ -12,7 +12,7 @@ from geolabel.support.options import FilePath
 from tighnari_model.config import Config, overlay
 
 PRESETS = ("default", "paper", "tiny")
-FEW_SURVEYS, SMALL_SURVEYS = 10_000, 50_000
+FEW_SURVEYS, FEW_RECORDS, SMALL_SURVEYS = 10_000, 30_000, 50_000
 FEW_SPECIES, FEW_PRESENCES, FEW_OUTPUTS, SMOOTH_CELLS = 100, 10_000, 500, 20_000_000
 Settings = Mapping[str, Any]
 
@@ -97,7 +97,8 @@ def _default(sizes: Sizes) -> Settings:
     if min(lead, 20_000) * sizes.species <= SMOOTH_CELLS:
         layers.append({"decoding": {"smooth": True}})
     if 0 < sizes.pa <= FEW_SURVEYS:
-        layers.append({"decoding": {"kriging": True}})
+        few_records = 0 < sizes.po <= FEW_RECORDS and sizes.po * sizes.species <= SMOOTH_CELLS
+        layers.append({"decoding": {"kriging": ["pa", "po"] if few_records else ["pa"]}})
     if lead <= SMALL_SURVEYS or not sizes.gpu:
         layers.append(_SMALL_CUBES)
     if lead <= FEW_SURVEYS:

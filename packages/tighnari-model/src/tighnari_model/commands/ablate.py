@@ -34,7 +34,7 @@ _BARE = {
     "image": {"frozen": False},
     "table": {"summaries": False},
     "geography": {"like_sites": False},
-    "decoding": {"trees": 0, "smooth": False, "kriging": False, "soft_vote_k": 0},
+    "decoding": {"trees": 0, "smooth": False, "kriging": [], "soft_vote_k": 0},
 }
 _DATA: dict[str, presets.Settings] = {
     "PA only": {"training": {"scheme": "pa"}},

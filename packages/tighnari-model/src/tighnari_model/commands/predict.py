@@ -67,7 +67,7 @@ def predict(
             that is judged from how they differ from the training ones at the same places.
         trust: Inputs to take as they are, though they are missing or look like other units.
         votes: `geolabel vote`'s output, whose species are added in place of the model's own hard votes.
-        member: Use one member alone: near, far, trees, smooth, pa-vote or po-vote.
+        member: Use one member alone: near, far, trees, smooth, pa-kriging, po-kriging, pa-vote or po-vote.
         set: Whose sources to look the sites up in: sites, pa or po.
         categorical: Class codes. Those of the model need not be named again.
         device: A torch device. By default, the best.

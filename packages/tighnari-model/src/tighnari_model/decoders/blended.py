@@ -1,6 +1,6 @@
 """Our decoder: a calibrated blend whose weights move with distance, and lists of the best expected F1."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -24,8 +24,7 @@ from tighnari_model.hardware import tiles
 
 _SIZE_SCALES, _LISTS_TUNED = (1.0, 0.8, 0.6, 1.25), 20_000
 _LEAST_WEIGHT, _HEAD_START = 0.03, 2.0
-# These were chosen by holding whole regions out of real plots.
-_REMOTE_WEIGHTS, _REMOTE_REACH = {"far": 0.8, "po-vote": 0.2}, 3.0
+_REMOTE_REACH = 3.0  # chosen by holding whole regions out of real plots
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,10 @@ class Blended(Decoder):
     """The species on which only the far expert has a say, since the others learnt from PA alone."""
     allow_empty: bool
     size_scale: float = 1.0
+    remote_weights: dict[str, float] = field(default_factory=dict)
+    """Those of the members that take over at distances that validation never reached, among themselves."""
     remote_km: float | None = None
-    """Where half of the weight has passed to the members that learnt from records.
-
-    Validation cannot weigh members at distances that it never reached. There, plots alone are a poor guide.
-    """
+    """Where half of the weight has passed to them."""
     averages_probabilities: bool = False
     """As in format version 1."""
 
@@ -63,11 +61,12 @@ class Blended(Decoder):
     def fit(cls, config: Config, held_out: HeldOut) -> Self:
         held_out = held_out.take(slice(held_out.shared_rows))
         decoder = cls._weighed(config.geography.radius_km, held_out)._with_list_sizes(held_out)
-        if "far" not in decoder.weights:
+        if "far" in decoder.weights:
+            decoder = replace(decoder, po_only=held_out.po_only)
+        if not decoder.remote_weights:
             return decoder
         reached_km = float(np.quantile(held_out.distance_km, 0.9, method="lower"))
-        remote_km = max(_REMOTE_REACH * reached_km, decoder.radius_km) if np.isfinite(reached_km) else None
-        return replace(decoder, po_only=held_out.po_only, remote_km=remote_km)
+        return replace(decoder, remote_km=max(_REMOTE_REACH * reached_km, decoder.radius_km))
 
     @classmethod
     def _weighed(cls, radius_km: float, held_out: HeldOut) -> Self:
@@ -80,8 +79,15 @@ class Blended(Decoder):
         head_starts = torch.tensor([[_HEAD_START if name == held_out.favourite else 0.0] for name in names])
         weights = fit_weights(logits, farness, found, importance, head_starts)
 
+        remote = {}
+        if np.isfinite(held_out.distance_km).all():
+            rivals = _free_of_the_plots(names)
+            shares = fit_weights(logits[[names.index(name) for name in rivals]], farness, found, importance)
+            remote = dict(zip(rivals, shares[:, 1].tolist(), strict=True))
+
         # A member with next to no weight is not worth its time.
-        kept = [at for at, name in enumerate(names) if weights[at].max() >= _LEAST_WEIGHT or name in _REMOTE_WEIGHTS]
+        most = [max(*own, remote.get(name, 0)) for name, own in zip(names, weights.tolist(), strict=True)]
+        kept = [at for at, name in enumerate(names) if most[at] >= _LEAST_WEIGHT or name == "far"]
         weights = weights[kept] / weights[kept].sum(dim=0)
         mixed = blend(logits[kept], farness, weights).sigmoid()
         return cls(
@@ -91,6 +97,7 @@ class Blended(Decoder):
             final=fit_curve(mixed, found, importance, len(labels)),
             po_only=[],
             allow_empty=bool((labels.sum(dim=1) == 0).any()),
+            remote_weights=remote,
         )
 
     def _with_list_sizes(self, held_out: HeldOut) -> Self:
@@ -140,8 +147,15 @@ class Blended(Decoder):
         weights = near.lerp(far, _farness(distance_km, self.radius_km))
         if self.remote_km is None:
             return weights
-        remote = torch.tensor([[_REMOTE_WEIGHTS.get(name, 0.0)] for name in self.members])
+        remote = torch.tensor([[self.remote_weights.get(name, 0.0)] for name in self.members])
         return weights.lerp(remote / remote.sum(), _farness(distance_km**2, self.remote_km**2))
+
+
+def _free_of_the_plots(names: list[str]) -> list[str]:
+    """The members that learnt from records or, without any, all but the plots' vote."""
+    if "far" in names:
+        return [name for name in names if name in ("far", "po-kriging", "po-vote")]
+    return [name for name in names if name != "pa-vote"]
 
 
 def _farness(distance_km: np.ndarray, radius_km: float) -> Tensor:

@@ -23,8 +23,8 @@ def members_of(folder: ModelFolder, hardware: Hardware, species: np.ndarray | No
         members.append(Trees(*given))
     if plan.takes_any_member and decoding.smooth and schema.columns:
         members.append(Smooth(*given))
-    if plan.takes_any_member and decoding.kriging and schema.has_table:
-        members.append(Kriged(*given))
+    if plan.takes_any_member and schema.has_table:
+        members += [Kriged(*given, set_name) for set_name in plan.kriged]
     members += [Vote(*given, voter) for voter in plan.voters]
     return {member.name: member for member in members}
 

@@ -1,4 +1,4 @@
-"""A kriged ordination of the plots, as a member."""
+"""A kriged ordination of the plots or of the records, as a member."""
 
 from dataclasses import fields
 from typing import Self
@@ -9,8 +9,10 @@ from torch import Tensor
 
 from tighnari_model.data.features import Features
 from tighnari_model.data.tables import thin
+from tighnari_model.hardware import Hardware
 from tighnari_model.members.base import Member, Sites
-from tighnari_model.nn.kriging import Kriging
+from tighnari_model.model_folder import ModelFolder
+from tighnari_model.nn.kriging import Field, Kriging, Surveyed
 from tighnari_model.nn.scaling import TableScaler
 from tighnari_model.tensor_files import load_tensors, save_tensors
 
@@ -18,15 +20,23 @@ _MOST_ROWS = 10_000  # time grows with their cube
 
 
 class Kriged(Member):
-    name = title = "kriging"
     needs_place = True
+
+    def __init__(self, folder: ModelFolder, hardware: Hardware, species: np.ndarray, set_name: str) -> None:
+        super().__init__(folder, hardware, species)
+        self.set_name, self.name, self.title = set_name, f"{set_name}-kriging", f"{set_name.upper()} kriging"
+        self.path = folder.path / f"{self.name}.safetensors"
 
     def fit(self, features: Features, fold: int | None) -> None:
         folder = self.folder
-        rows = thin(folder.training_rows(folder.lead_name, fold), _MOST_ROWS)
-        self.scaler = TableScaler.fitted(features, rows)
-        present = torch.from_numpy(folder.lead_labels.dense(rows, len(folder.vocabulary)))
-        self.kriging = Kriging.fit(*self._inputs(features, rows), present)
+        own, lead = (thin(folder.training_rows(name, fold), _MOST_ROWS) for name in (self.set_name, folder.lead_name))
+        self.scaler = TableScaler.fitted(features, own)
+        plots = None if self.set_name == folder.lead_name else self._surveyed(features, lead)
+        self.kriging = Kriging.fit(self._surveyed(features, own), plots)
+
+    def _surveyed(self, features: Features, rows: np.ndarray) -> Surveyed:
+        present = self.folder.labels.dense(rows, len(self.folder.vocabulary))
+        return Surveyed(*self._inputs(features, rows), torch.from_numpy(present))
 
     def _inputs(self, features: Features, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """The environment and the place."""
@@ -40,10 +50,11 @@ class Kriged(Member):
         return logits.sigmoid_().to(self.hardware.device)
 
     def save(self, held_out: list[Self]) -> None:
-        tensors = vars(self.kriging) | self.scaler.state_dict(prefix="scaler/")
-        save_tensors(self.folder.path / "kriging.safetensors", tensors)
+        tensors = vars(self.kriging.field) | {"weights": self.kriging.weights, "bias": self.kriging.bias}
+        save_tensors(self.path, tensors | self.scaler.state_dict(prefix="scaler/"))
 
     def load(self) -> None:
-        saved, _ = load_tensors(self.folder.path / "kriging.safetensors")
-        self.kriging = Kriging(**{field.name: saved[field.name] for field in fields(Kriging)})
+        saved, _ = load_tensors(self.path)
+        field = Field(**{own.name: saved[own.name] for own in fields(Field)})
+        self.kriging = Kriging(field, saved["weights"], saved["bias"])
         self.scaler = TableScaler.restored(self.folder.schema, saved, prefix="scaler/")

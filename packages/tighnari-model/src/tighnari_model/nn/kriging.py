@@ -1,9 +1,10 @@
-"""A kriged ordination: the main gradients among the plots' species lists, interpolated over environment and space.
+"""A kriged ordination: the main gradients among the surveys' species lists, interpolated over environment and space.
 
 Each species then has a logistic regression on those gradients, so a rare one borrows from all that grow with it.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,30 +17,53 @@ from tighnari_model.nn.regression import regress
 
 _GRADIENTS = 64
 _NUGGET = 0.35
-_ENVIRONMENT_RANGE = 3.0  # times the typical distance between two plots
+_ENVIRONMENT_RANGE = 3.0  # times the typical distance between two surveys
 _PLACE_RANGE = 0.35
 _METRIC_ROWS, _METRIC_GRADIENTS = 1500, 32
 _PAIRS_AT_ONCE = 1 << 19
 
 
+class Surveyed(NamedTuple):
+    """A row for each survey: its predictors as normal scores, any flat coordinates, and 0 or 1 for each species."""
+
+    environment: Tensor
+    place: Tensor
+    present: Tensor
+
+
 @dataclass(frozen=True)
-class Kriging:
-    """A site is its `environment`, in normal scores, and its `place`, in any flat coordinates."""
+class Field:
+    """The gradients, anywhere."""
 
     metric: Tensor
     """(column, axis): takes an environment to where distances are in units of the range."""
     place_scale: Tensor
     environments: Tensor
-    """(plot, axis)"""
+    """(survey, axis)"""
     places: Tensor
     pulls: Tensor
-    """(plot, gradient): each plot's part in the interpolation."""
+    """(survey, gradient): each survey's part in the interpolation."""
+
+    def at(self, environment: Tensor, place: Tensor) -> Tensor:
+        """(site, gradient)"""
+        environment, place = environment @ self.metric, place * self.place_scale
+        gradients = torch.empty(len(place), self.pulls.shape[1])
+        for rows in slices(len(place), _PAIRS_AT_ONCE // len(self.places) + 1):
+            gradients[rows] = _likeness(environment[rows], place[rows], self.environments, self.places) @ self.pulls
+        return gradients
+
+
+@dataclass(frozen=True)
+class Kriging:
+    field: Field
     weights: Tensor
     """(gradient, species)"""
     bias: Tensor
 
     @classmethod
-    def fit(cls, environment: Tensor, place: Tensor, present: Tensor) -> "Kriging":
+    def fit(cls, surveys: Surveyed, plots: Surveyed | None = None) -> "Kriging":
+        """If the `surveys` are records, `plots` join the regressions, and set the level of each species."""
+        environment, place, present = surveys
         gradients = _gradients(present)
         place_scale = 1 / (_PLACE_RANGE * _typical_distance(place))
         places = place * place_scale
@@ -49,23 +73,24 @@ class Kriging:
 
         inverse = torch.cholesky_inverse(_factor(environments, places))
         pulls = inverse @ gradients
-        # Species are regressed on what the other plots say of each plot, as that is all that a new site will have.
+        # Species are regressed on what the other surveys say of each, as that is all that a new site will have.
         left_out = gradients - pulls / inverse.diagonal()[:, None]
         spread = left_out.var(dim=0).sum().sqrt().clamp(min=1e-6)
-        weights, bias = regress(left_out / spread, present, least_presences=1)
-        return cls(metric, place_scale, environments, places, pulls / spread, weights, bias)
+        field = Field(metric, place_scale, environments, places, pulls / spread)
+        if plots is None:
+            return cls(field, *regress(left_out / spread, present, least_presences=1))
+        x = torch.vstack([left_out / spread, field.at(plots.environment, plots.place)])
+        is_plot = torch.arange(len(x))[:, None] >= len(present)
+        weights, bias = regress(torch.hstack([x, is_plot]), torch.vstack([present, plots.present]), least_presences=1)
+        return cls(field, weights[:-1], bias + weights[-1])
 
     def logits(self, environment: Tensor, place: Tensor, species: Tensor) -> Tensor:
         """(site, species)"""
-        environment, place = environment @ self.metric, place * self.place_scale
-        gradients = torch.empty(len(place), self.pulls.shape[1])
-        for rows in slices(len(place), _PAIRS_AT_ONCE // len(self.places) + 1):
-            gradients[rows] = _likeness(environment[rows], place[rows], self.environments, self.places) @ self.pulls
-        return self.bias[species].addmm(gradients, self.weights[:, species])
+        return self.bias[species].addmm(self.field.at(environment, place), self.weights[:, species])
 
 
 def _gradients(present: Tensor) -> Tensor:
-    """The leading components (plot, gradient), with common species and long lists toned down."""
+    """The leading components (survey, gradient), with common species and long lists toned down."""
     present = present[:, present.any(dim=0)]
     share, lengths = present.mean(dim=0), present.sum(dim=1, keepdim=True).clamp(min=1)
     toned = present * (share * (1 - share) + 1 / len(present)) ** -0.25 * lengths**-0.25
@@ -83,13 +108,13 @@ def _typical_distance(points: Tensor) -> Tensor:
 
 
 def _likeness(environment: Tensor, place: Tensor, environments: Tensor, places: Tensor) -> Tensor:
-    """(site, plot). It falls exponentially with distance in the environment, and by up to half with that in space."""
+    """(site, survey). It falls exponentially with distance in the environment, and by up to half with that in space."""
     nearness = torch.cdist(place, places).neg_().exp_().add_(1).div_(2)
     return torch.cdist(environment, environments).neg_().exp_().mul_(nearness)
 
 
 def _factor(environments: Tensor, places: Tensor) -> Tensor:
-    """The Cholesky factor of the plots' covariance."""
+    """The Cholesky factor of the surveys' covariance."""
     covariance = torch.empty(len(places), len(places))
     for rows in tiles(covariance):
         covariance[rows] = _likeness(environments[rows], places[rows], environments, places)
