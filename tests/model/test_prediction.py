@@ -150,6 +150,16 @@ def test_ablation_runs_every_scheme(world, table_store, tmp_path):
     assert pl.read_csv(tmp_path / "models/data-teacher-Chen-et-al-0/metrics.csv")["stage"].n_unique() == 3
 
 
+def test_ablation_compares_aggregations_of_raw_records(world, table_store, tmp_path):
+    options = {"store": table_store, "pa": world.pa, "preset": "tiny", "seeds": 1, "comparison": "aggregation"}
+    table = ablate(**options, po=world.po, config={"geography": {"patch_size_m": 20_000}}, output=tmp_path)
+    sets = {name: pl.read_parquet(tmp_path / f"models/aggregation-{name}-0/po.parquet") for name in table["variant"]}
+    assert len(sets["strict"]) <= len(sets["balanced"]) <= len(sets["loose"]) == len(sets["raw"]) > len(sets["strict"])
+    assert sets["raw"]["n_merged"].max() == 1 < sets["loose"]["n_merged"].max()
+    with pytest.raises(InputError, match="needs raw PO records"):
+        ablate(**options, po=sets["strict"], output=tmp_path / "again")
+
+
 @given(st.integers(0, 1000))
 def test_decoding_equals_brute_force(seed):
     generator = torch.Generator().manual_seed(seed)

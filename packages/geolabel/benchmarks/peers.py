@@ -20,7 +20,7 @@ def _surveys(path):
     import pandas as pd
     from scipy import sparse
 
-    records = pd.read_parquet(path)
+    records = pd.read_csv(path, engine="pyarrow") if path.endswith(".csv") else pd.read_parquet(path)
     table = records.drop_duplicates("survey_id").sort_values("survey_id").drop(columns="species").reset_index(drop=True)
     columns, vocabulary = pd.factorize(records["species"], sort=True)
     rows = np.searchsorted(table["survey_id"], records["survey_id"])

@@ -92,6 +92,18 @@ def aggregate():
             compare(f"`{strategy}`, {count:,} records, {layout}", timing, "STRtree", "strtree", strategy, records)
 
 
+def csv():
+    pl.read_parquet(datasets.records(FOLDER, "towns", 5 * MILLION)).write_csv(text := FOLDER / "towns.csv")
+    compare(
+        "`balanced`, 5,000,000 records, towns, from CSV",
+        ours("aggregate", text),
+        "STRtree",
+        "strtree",
+        "balanced",
+        text,
+    )
+
+
 def loose():
     records = datasets.records(FOLDER, "towns", MILLION // 2)
     timing = ours("aggregate", records, "--strategy", "loose")
@@ -163,8 +175,6 @@ def scale():
 
 def startup():
     text = FOLDER / "towns.csv"
-    pl.read_parquet(datasets.records(FOLDER, "towns", 5 * MILLION)).write_csv(text)
-    row("`balanced`, 5,000,000 records, towns, from CSV", ours("aggregate", text))
     pl.read_parquet(datasets.records(FOLDER, "towns", 1000)).write_csv(text)
     row("`--help`", measure(*GEOLABEL, "--help"))
     row("`aggregate`, a CSV of 1,000 rows", ours("aggregate", text))
@@ -173,7 +183,9 @@ def startup():
 
 
 if __name__ == "__main__":
-    SECTIONS = {section.__name__: section for section in (startup, aggregate, loose, stacks, nearest, neighbors, scale)}
+    SECTIONS = {
+        section.__name__: section for section in (startup, aggregate, csv, loose, stacks, nearest, neighbors, scale)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "geolabel-benchmark"))

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import time
 import unicodedata
 from datetime import datetime
 
@@ -12,7 +13,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import shapely
-from geolabel.io import tables
+from geolabel.io import delimited, tables
 from geolabel.support import limits
 from input_files import CLEAN, EXPECTED, species, workbook, zipped
 
@@ -184,3 +185,21 @@ def test_rows_of_units_and_totals_are_no_data(read):
 def test_accents_stored_apart_from_their_letters(read):
     for text in CLEAN, SAME_AS_CLEAN["wide.csv"]:
         assert read(unicodedata.normalize("NFD", text)).table.rows() == EXPECTED
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize("late", ["8.5", " 8.5 ", '"8.5"', "+85e-1", "8°30′E", "'8.5"])
+def test_numbers_are_the_same_however_a_late_row_writes_them(read, save, late, separator):
+    rows = ["id,lon,lat,species,depth", *(f"{row},8.25,47,1,0.1" for row in range(300)), f"300,{late},47,1,NA"]
+    text = "\n".join(rows).replace(",", separator)
+    assert read(text).table["lon"].to_list() == [8.25] * 300 + [8.5]
+    assert geolabel.read_predictors(save(text))["depth"].to_list() == pytest.approx([0.1] * 300 + [None])
+
+
+def test_a_slow_read_shows_progress(read, monkeypatch, caplog):
+    read_csv = delimited.arrow_csv.read_csv
+    monkeypatch.setattr(delimited.arrow_csv, "read_csv", lambda *given: time.sleep(0.5) or read_csv(*given))
+    with caplog.at_level("DEBUG", "geolabel"):
+        read(CLEAN)
+    shares = [own.progress[1] / own.progress[2] for own in caplog.records if "Reading input.csv" in own.getMessage()]
+    assert shares[0] < 1 and shares[-1] == 1

@@ -214,7 +214,7 @@ def ablate(
     pa: Pa = None,
     po: Po = None,
     comparison: Annotated[
-        list[str] | None, Option(help="images, cubes, fusion or data. By default, all that the data allow.")
+        list[str] | None, Option(help="images, cubes, fusion, data or aggregation. By default, the first four.")
     ] = None,
     backbone: Annotated[list[str] | None, Option(help="A timm name to compare.")] = None,
     preset: Preset = "default",
@@ -222,7 +222,7 @@ def ablate(
     seeds: Annotated[int, Option(min=1, help="How many seeds for each variant.")] = 3,
     output: Folder = Path("ablation"),
 ) -> None:
-    """Run the paper's four comparisons on held-out blocks of PA surveys."""
+    """Compare backbones, fusions, uses of the data or aggregations, on held-out blocks of PA surveys."""
 
 
 def _keep_freed_memory() -> None:

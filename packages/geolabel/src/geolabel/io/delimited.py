@@ -1,4 +1,4 @@
-"""Delimited text: parsing chosen columns as text."""
+"""Delimited text: parsing chosen columns."""
 
 import csv
 import mmap
@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -23,8 +25,10 @@ from geolabel.io.tables import RawTable, positions_of
 from geolabel.support.errors import InputError
 from geolabel.support.limits import check_rows
 from geolabel.support.options import ReadOptions
+from geolabel.support.parallel import report_progress
 
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d\d?|\d{4,}))")  # 1,234 shows nothing
+_PLAIN_NUMBER = re.compile(r"(?:-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)?")
 
 
 def open_delimited(path: Path, scratch: Path, options: ReadOptions) -> RawTable:
@@ -63,7 +67,10 @@ def open_text(path: Path, dialect: Dialect) -> RawTable:
             head = content[: 1 << 20]
         check_rows(size * head.count(b"\n") / len(head))
     commas = any(_DECIMAL_COMMA.fullmatch(cell) for row in dialect.top for cell in row)
-    return RawTable(dialect.names, lambda names: _read(path, dialect, names), lambda: dialect.top, decimal_comma=commas)
+    read = partial(_read, path, dialect)
+    return RawTable(
+        dialect.names, read, lambda: dialect.top, decimal_comma=commas, read_numbers=None if commas else read
+    )
 
 
 def _check_lines(content: mmap.mmap) -> None:
@@ -79,35 +86,55 @@ def _check_lines(content: mmap.mmap) -> None:
         start = end + 1
 
 
-def _read(path: Path, dialect: Dialect, wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
+def _read(path: Path, dialect: Dialect, wanted: Sequence[str], numbers: Collection[str] = ()) -> Iterator[pl.DataFrame]:
     """The `wanted` columns, a few at a time, since Polars holds short text in thrice the space of Arrow."""
-    columns, quotes_remain = _parse(path, dialect, wanted)
+    columns, quotes_remain = _parse(path, dialect, wanted, numbers)
     for names in values.column_groups(wanted, len(columns[wanted[0]])):
-        frame = pl.DataFrame([pl.Series(name, columns.pop(name)) for name in names])
-        cells = values.stacked(frame)
-        if quotes_remain and cells.str.starts_with('"').any():
-            frame = pl.DataFrame([_unquote(column) for column in frame])
-            cells = values.stacked(frame)
-        if cells.str.starts_with("'").any():
-            frame = pl.DataFrame([lists.restore(column) for column in frame])
-        yield frame
+        group = {name: pl.Series(name, columns.pop(name)) for name in names}
+        if texts := [name for name in names if group[name].dtype == pl.String]:
+            typed = _as_typed(pl.DataFrame([group[name] for name in texts]), quotes_remain)
+            group |= {name: column.alias(name) for name, column in zip(texts, typed, strict=True)}
+        yield pl.DataFrame(list(group.values()))
         pa.default_memory_pool().release_unused()
 
 
-def _parse(path: Path, dialect: Dialect, wanted: Sequence[str]) -> tuple[dict[str, Any], bool]:
-    """Arrow columns of text, and whether cells still have their quotes. Every line must fit the header."""
+def _as_typed(frame: pl.DataFrame, quotes_remain: bool) -> pl.DataFrame:
+    """Text without the quotes, and the marks against formulas, that were added on saving."""
+    cells = values.stacked(frame)
+    if quotes_remain and cells.str.starts_with('"').any():
+        frame = pl.DataFrame([_unquote(column) for column in frame])
+        cells = values.stacked(frame)
+    if cells.str.starts_with("'").any():
+        frame = pl.DataFrame([lists.restore(column) for column in frame])
+    return frame
+
+
+def _parse(
+    path: Path, dialect: Dialect, wanted: Sequence[str], numbers: Collection[str]
+) -> tuple[dict[str, Any], bool]:
+    """Arrow columns, and whether cells still have their quotes. Every line must fit the header."""
     position = positions_of(dialect.names)
     places = {name: position[name] for name in wanted}
+    plain = [position[name] for name in numbers if _starts_with_numbers(dialect, position[name])]
+
+    def parse_fast(dialect: Dialect) -> dict[str, Any] | None:
+        as_numbers = _parse_fast(path, dialect, places, plain) if plain else None
+        return as_numbers or _parse_fast(path, dialect, places, [])
+
     if dialect.separator == "\t":
         # GBIF and eBird never quote, so a stray quote is text. Spreadsheets quote whole cells.
-        if columns := _parse_fast(path, replace(dialect, quote=""), places):
+        if columns := parse_fast(replace(dialect, quote="")):
             return columns, True
         if {"gbifid", "globaluniqueidentifier"} & set(map(key, dialect.names)):
             dialect = replace(dialect, quote="")
-    if columns := _parse_fast(path, dialect, places):
+    if columns := parse_fast(dialect):
         return columns, False
     rows = [[row[place] or None for place in places.values()] for row in _checked_rows(path, dialect)]
     return {name: pa.array([row[n] for row in rows], pa.string()) for n, name in enumerate(places)}, False
+
+
+def _starts_with_numbers(dialect: Dialect, place: int) -> bool:
+    return all(_PLAIN_NUMBER.fullmatch(row[place]) for row in dialect.top if place < len(row))
 
 
 def _unquote(cells: pl.Series) -> pl.Series:
@@ -117,35 +144,42 @@ def _unquote(cells: pl.Series) -> pl.Series:
     return cells.str.replace(r'^"(.*)"$', "$1").str.replace_all('""', '"').zip_with(quoted, cells)
 
 
-def _parse_fast(path: Path, dialect: Dialect, places: dict[str, int]) -> dict[str, Any] | None:
+def _parse_fast(path: Path, dialect: Dialect, places: dict[str, int], numbers: list[int]) -> dict[str, Any] | None:
     """Arrow's threaded parser, or None if some line needs a closer look."""
     if dialect.quote and _has_padded_quotes(path, dialect):
         return None
     numbered = [str(place) for place in range(len(dialect.names))]
     included = list(dict.fromkeys([*map(str, places.values()), numbered[-1]]))
+    options = (
+        arrow_csv.ReadOptions(column_names=numbered, skip_rows=dialect.skip, block_size=MAX_LINE_BYTES),
+        arrow_csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=dialect.quote or False, newlines_in_values=bool(dialect.quote)
+        ),
+        arrow_csv.ConvertOptions(
+            include_columns=included,
+            column_types=dict.fromkeys(included, pa.string()) | dict.fromkeys(map(str, numbers), pa.float64()),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
     try:
-        with pa.OSFile(str(path)) as file:
-            table = arrow_csv.read_csv(
-                file,
-                arrow_csv.ReadOptions(column_names=numbered, skip_rows=dialect.skip, block_size=MAX_LINE_BYTES),
-                arrow_csv.ParseOptions(
-                    delimiter=dialect.separator,
-                    quote_char=dialect.quote or False,
-                    newlines_in_values=bool(dialect.quote),
-                ),
-                arrow_csv.ConvertOptions(
-                    include_columns=included,
-                    column_types=dict.fromkeys(included, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+        table = _read_with_progress(path, options)
     except pa.ArrowInvalid:
         return None
     columns = dict(zip(included, table.columns, strict=True))
-    if len(table) and "\n" in (columns[numbered[-1]][-1].as_py() or ""):
+    if len(table) and "\n" in str(columns[numbered[-1]][-1].as_py()):
         return None  # an unclosed quote in the last column would have swallowed the rest of the file
     return {name: columns[str(place)] for name, place in places.items()}
+
+
+def _read_with_progress(path: Path, options: tuple[Any, ...]) -> pa.Table:
+    with pa.OSFile(str(path)) as file, ThreadPoolExecutor(1) as pool:
+        task, size = f"Reading {path.name}", file.size()
+        parsing = pool.submit(arrow_csv.read_csv, file, *options)
+        while not wait([parsing], timeout=0.2).done:
+            report_progress(task, min(os.lseek(file.fileno(), 0, os.SEEK_CUR), size - 1), size)
+        report_progress(task, size, size)
+        return parsing.result()
 
 
 def _has_padded_quotes(path: Path, dialect: Dialect) -> bool:

@@ -143,8 +143,9 @@ def _read(
     parsed: dict[str, Parsed] = {}
     amounts: dict[str, wide.Amounts] = {}
     is_placing, is_predictor, may_be_species = set(placing.values()), set(names), set(maybe_species)
-    progress = partial(report_progress, f"Reading {table.source}", total=len(names))
-    for group in table.read(list(dict.fromkeys([*placing.values(), *names, *maybe_species]))):
+    progress = partial(report_progress, f"Checking {table.source}", total=len(names))
+    numbers = [name for name in names if name not in is_placing and not is_categorical(name)]
+    for group in table.groups([*placing.values(), *names, *maybe_species], numbers):
         cells += [column for column in group if column.name in is_placing]
         predictors = [column for column in group if column.name in is_predictor]
         for column, result in zip(predictors, imap(parse, predictors, threads, None), strict=True):

@@ -95,7 +95,8 @@ def _load(table: RawTable, roles: Roles, maybe_species: list[str]) -> pl.DataFra
     needed = [name for role, name in roles.items() if "species" in roles or role not in columns.TAXON_ROLES]
     needed += [*maybe_species, *added.candidates(table.names), *quality.columns_of(table.names).values()]
     columns.refuse_twins(table.names, needed)
-    return table.load([*needed, *_maybe_binary(table, roles)])
+    coordinates = [roles[role] for role in ("lon", "lat") if role in roles and needed.count(roles[role]) == 1]
+    return table.load([*needed, *_maybe_binary(table, roles)], numbers=coordinates)
 
 
 def _usable(rows: Rows, table: RawTable, kind: Kind, options: ReadOptions, tally: Tally) -> pl.Series:

@@ -1,7 +1,7 @@
 """A table as its source holds it, and such tables from frames, Parquet and GIS files."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,7 @@ class RawTable:
         crs: That of its geometry: None if it has none, and "" if it does not state one.
         plot_columns: In a joined table, the columns that came from the table of plots.
         notes: How it was put together, for the summary.
+        read_numbers: Like `read`, but quicker, as it gives some columns as Float64 if all their cells are numbers.
     """
 
     names: list[str]
@@ -43,10 +44,16 @@ class RawTable:
     provenance: dict[str, Any] = field(default_factory=dict)
     plot_columns: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    read_numbers: Callable[[Sequence[str], Collection[str]], Iterable[pl.DataFrame]] | None = None
 
-    def load(self, names: Iterable[str]) -> pl.DataFrame:
-        """The named columns, each once."""
-        groups = list(self.read(list(dict.fromkeys(names))))
+    def groups(self, names: Iterable[str], numbers: Collection[str] = ()) -> Iterable[pl.DataFrame]:
+        """The named columns, each once, a few at a time. How the `numbers` were written does not matter."""
+        distinct = list(dict.fromkeys(names))
+        return self.read_numbers(distinct, numbers) if self.read_numbers else self.read(distinct)
+
+    def load(self, names: Iterable[str], numbers: Collection[str] = ()) -> pl.DataFrame:
+        """All the `groups` as one frame."""
+        groups = list(self.groups(names, numbers))
         return groups[0] if len(groups) == 1 else pl.DataFrame([column for group in groups for column in group])
 
     @cached_property

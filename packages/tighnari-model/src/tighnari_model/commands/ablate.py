@@ -1,9 +1,11 @@
-"""`ablate`: the paper's four comparisons, on any store."""
+"""`ablate`: the paper's four comparisons, and one of aggregations, on any store."""
 
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import geolabel
 import numpy as np
@@ -15,6 +17,7 @@ from geolabel.support.options import FilePath, Source
 from tighnari_model import geography, presets
 from tighnari_model.checks.settings import without_idle
 from tighnari_model.commands.train import train
+from tighnari_model.config import GeographySettings
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.store import Store, modality_of
 from tighnari_model.folders import claim
@@ -24,8 +27,15 @@ from tighnari_model.model import Model
 from tighnari_model.query import Query
 
 log = logging.getLogger(__name__)
-_NEEDS = {"images": "images", "cubes": "cubes", "fusion": "images or cubes", "data": "PO records"}
+_NEEDS = {
+    "images": "images",
+    "cubes": "cubes",
+    "fusion": "images or cubes",
+    "data": "PO records",
+    "aggregation": "raw PO records",
+}
 _FUSIONS = ("concatenation", "hierarchical", "parallel", "serial")
+_AGGREGATIONS = ("raw", "strict", "balanced", "loose")
 BACKBONES = ("resnet18.a1_in1k", "swin_tiny_patch4_window7_224.ms_in1k")
 # One network each, and nothing beside it that could hide a difference.
 _BARE = {
@@ -59,13 +69,14 @@ def ablate(
 ) -> pl.DataFrame:
     """Train each variant with each seed, score it on held-out PA blocks, and return the means and deviations.
 
-    Where there is PO, the first three comparisons train on it alone, as the paper does. The same call resumes.
+    Where there is PO, every comparison but that of data trains on it alone, as in the paper. The same call resumes.
 
     Args:
         store: The features, from `prepare`.
         pa: Presence-absence surveys. By default, those that a GeoLifeCLEF store holds.
         po: Presence-only records. By default, those that a GeoLifeCLEF store holds.
-        comparison: Any of images, cubes, fusion and data. By default, all that the data allow.
+        comparison: Any of images, cubes, fusion, data and aggregation. By default, those of the paper's four (all but
+            the last) that the data allow.
         backbone: The timm names to compare.
         preset: The preset that the variants change.
         config: Settings that override the preset.
@@ -78,19 +89,20 @@ def ablate(
     po = opened.surveys("po") if po is None else po
     if pa is None or seeds < 1:
         raise InputError("ablate needs at least one seed, and PA surveys to score on: pass --pa")
-    variants = _variants(opened, po is not None, comparison, backbone or BACKBONES)
-    training, held_out = geography.hold_out(read_surveys(pa), places)
     records = None if po is None else read_surveys(po)
+    variants = _variants(opened, records, comparison, backbone or BACKBONES)
+    training, held_out = geography.hold_out(read_surveys(pa), places)
     near = geography.are_near(held_out.table, training, places.radius_km)
     runs = []
     with claim(folder, "ablation", keep="models/*/model.json"):
         for (name, variant), changes in variants.items():
             asked = presets.merge(_BARE, settings, changes)
             effective = without_idle(presets.resolve(preset, asked), asked)
+            own = _aggregated(records, variant, places) if records and name == "aggregation" else records
             for seed in range(seeds):
                 log.info("%s: %s, seed %d", name, variant, seed)
                 model = folder / "models" / re.sub(r"\W+", "-", f"{name} {variant} {seed}")
-                train(store=store, pa=training, po=records, preset=preset, config=effective, seed=seed, output=model)
+                train(store=store, pa=training, po=own, preset=preset, config=effective, seed=seed, output=model)
                 scores = _score(Model(model), Predictors(opened, [], None, []), held_out, near)
                 runs.append({"comparison": name, "variant": variant, "seed": seed, **scores})
         figures = pl.exclude("comparison", "variant", "seed").cast(pl.Float64)
@@ -102,18 +114,20 @@ def ablate(
 
 
 def _variants(
-    store: Store, has_po: bool, asked: Iterable[str] | None, backbones: Sequence[str]
+    store: Store, records: Surveys | None, asked: Iterable[str] | None, backbones: Sequence[str]
 ) -> dict[tuple[str, str], presets.Settings]:
     """The settings of each variant of the comparisons asked for, or of all that the data allow."""
     modalities = {modality_of(source.name) for source in store.sources if source.kind == "array"}
+    has_po = records is not None
     possible = {
         "images": "image" in modalities,
         "cubes": "series" in modalities,
         "fusion": bool(modalities),
         "data": has_po,
+        "aggregation": records is not None and "n_merged" not in records.table.columns,
     }
     chosen = [asked] if isinstance(asked, str) else list(asked or ())
-    chosen = chosen or [name for name in _NEEDS if possible[name]] or ["fusion"]
+    chosen = chosen or [name for name in _NEEDS if possible[name] and name != "aggregation"] or ["fusion"]
     for name in chosen:
         if name not in _NEEDS:
             raise InputError(f"comparison must be one of {', '.join(_NEEDS)}, not {name!r}")
@@ -124,11 +138,19 @@ def _variants(
         "cubes": {name: {"cubes": {"backbone": name}} for name in ("swin", "resnet18")},
         "fusion": {kind: {"fusion": {"kind": kind}} for kind in _FUSIONS},
         "data": _DATA,
+        "aggregation": {name: {} for name in _AGGREGATIONS},
     }
     base = {"training": {"scheme": "po" if has_po else "pa"}, "cubes": {"backbone": "swin"}}
     return {
         (name, variant): presets.merge(base, changes) for name in chosen for variant, changes in variants[name].items()
     }
+
+
+def _aggregated(records: Surveys, variant: Any, places: GeographySettings) -> Surveys:
+    """Even raw records merge if they lie on one point."""
+    if variant == "raw":
+        return geography.aggregate(records, "strict", replace(places, patch_size_m=1))
+    return geography.aggregate(records, variant, places)
 
 
 def _score(model: Model, predictors: Predictors, truth: Surveys, near: np.ndarray) -> dict[str, float | None]:
