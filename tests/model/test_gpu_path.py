@@ -16,6 +16,7 @@ from tighnari_model.hardware import Hardware
 from tighnari_model.nn import scoring
 from tighnari_model.nn.network import Network
 from tighnari_model.plan import Stage
+from tighnari_model.training import loop
 from tighnari_model.training.loop import Trainer
 from tighnari_model.training.objective import Objective, validation_loss
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -130,3 +131,29 @@ def test_a_batch_holds_no_blank_image(store, holders):
     vars(loader.features.arrays["image"]).pop("present", None)
     images = next(loader([np.arange(40)])).arrays["image"]
     assert len(images) <= 4 and images.nan_to_num().flatten(1).any(dim=1).all()
+
+
+def test_only_the_surveys_that_have_arrays_count_against_the_cards_memory(store, monkeypatch):
+    _, loader = build(store)
+    for array in loader.features.arrays.values():
+        array.which[10:] = -1
+        for cached in "present", "holders":
+            vars(array).pop(cached, None)
+    needed = sum(array.take(np.arange(10)).nbytes for array in loader.features.arrays.values())
+    expected = next(loader([np.arange(3, 9)])).arrays
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (needed, needed))
+    assert not loader._copy_to_device()
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (5 * needed, 5 * needed))
+    loader.resident = loader._copy_to_device()
+    assert [len(own) for own in loader.resident.values()] == [10] * 3
+    torch.testing.assert_close(next(loader([np.arange(3, 9)])).arrays, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(("seconds_to_save", "saves"), [(0, 10), (5, 2)])
+def test_a_slow_checkpoint_is_written_less_often(table_store, world, tmp_path, monkeypatch, seconds_to_save, saves):
+    network, loader = build(table_store, sets={"pa": world.pa})
+    trainer, saved = Trainer(network, loader, Stage(("pa",), 10, 1e-3), np.arange(200), [0]), []
+    monkeypatch.setattr(loop, "monotonic", lambda: 20 * trainer.step + seconds_to_save * len(saved))
+    monkeypatch.setattr(trainer, "_save", lambda *_: saved.append(trainer.step))
+    trainer.fit(np.arange(8), tmp_path / "checkpoint", "Training", on_epoch=print)
+    assert trainer.steps == 30 and len(saved) == saves

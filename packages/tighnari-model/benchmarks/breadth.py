@@ -18,14 +18,13 @@ import geolabel
 import numpy as np
 import polars as pl
 import tighnari_model
+from peers import PEAK
 
 SIZES = {
     "small": {"plots": 500, "records": 2_000, "species": 100, "cells": 2_000, "config": ""},
     "large": {"plots": 20_000, "records": 200_000, "species": 3_000, "cells": 200_000, "config": "short.toml"},
 }
 SHORT = "[near]\nmodels = 1\nepochs = 1\n[far]\nmodels = 1\nepochs = 1\nsecond_epochs = 1\n"
-# A child's peak memory starts from its parent's, so a small process stands between.
-PEAK = "import resource as r, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
 
 
 def places(rng, count):

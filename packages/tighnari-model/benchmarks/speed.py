@@ -7,6 +7,8 @@ PYTHONPATH=packages/geolabel/src:packages/tighnari-model/src; packing is then sk
 """
 
 import argparse
+import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -167,6 +169,27 @@ def packing(folder, count):
     print(f"| packing {count:,} surveys | {ours:.1f} s | plain loop: {theirs:.1f} s | {theirs / ours:.1f}× |")
 
 
+def cold_reading(features):
+    """The bytes that come from the disk for a few batches of images, when none is in memory. Linux alone tells."""
+    packed, rows = features.arrays["image"].sources[0], np.random.default_rng(0).permutation(len(features))[:256]
+
+    def from_disk():
+        return int(re.search(r"^read_bytes: (\d+)", Path("/proc/self/io").read_text(), re.M)[1])
+
+    figures = []
+    for fetching in (True, False):
+        with (packed.folder / "values.npy").open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        source, before, start = replace(packed), from_disk(), time.perf_counter()
+        if fetching:
+            source.fetch(rows)
+        needed = source.values[rows].nbytes
+        figures.append(f"{(from_disk() - before) / needed:.1f}× the bytes, {time.perf_counter() - start:.3f} s")
+        del source  # a mapped page stays in memory
+    print(f"| 256 images from a cold store | {figures[0]} | a plain memory map: {figures[1]} | |")
+
+
 def training(folder, features, labels, options):
     settings = {
         "image": {"pretrained": False},
@@ -212,5 +235,7 @@ if __name__ == "__main__":
         print("| work | tighnari-model | peer | ratio |\n| --- | --- | --- | --- |")
         if options.only != "training" and find_spec("rasterio") and find_spec("polars"):
             packing(Path(scratch), options.surveys)
+        if options.only != "training" and sys.platform == "linux":
+            cold_reading(features)
         if options.only != "packing":
             training(Path(scratch), features, labels, options)
