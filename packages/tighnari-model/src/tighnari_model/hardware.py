@@ -21,11 +21,11 @@ _TILE_CELLS = 1 << 18
 _MOST_WORKERS = 5  # each takes memory, and waits for the interpreter
 
 
-def tiles(values: torch.Tensor) -> list[slice]:
+def tiles(values: torch.Tensor, least_rows: int = 1) -> list[slice]:
     """Slices of rows to work through in turn. On a CPU each fits the cache, so that many passes over it are cheap."""
     if values.device.type != "cpu":
         return [slice(None)]
-    return slices(len(values), max(_TILE_CELLS // values.shape[1:].numel(), 1))
+    return slices(len(values), max(_TILE_CELLS // values.shape[1:].numel(), least_rows))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The answers for a query's sites, as tables."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import geolabel
 import numpy as np
@@ -45,14 +46,18 @@ class Prediction:
         usable = np.flatnonzero(features.has_predictors)
         sites = model.sites(self.query.places[rows[usable]], features.take(usable), self.outlook)
         values = np.full((len(columns), len(rows)), np.nan, np.float32)
-        lists = [pl.Series("species", [], pl.List(model.vocabulary.dtype))]
-        for answer in model.answers(self.ensemble, sites, lists=True):
-            assert answer.listed is not None
-            values[:, usable[answer.rows]] = answer.values.T[columns]
-            lists.append(geolabel.Labels.from_mask(answer.listed, model.vocabulary).column())
 
-        table = pl.concat(lists).to_frame()
-        applicable = model.applicable(sites.features)
+        def answer_all() -> pl.DataFrame:
+            lists = [pl.Series("species", [], pl.List(model.vocabulary.dtype))]
+            for answer in model.answers(self.ensemble, sites, lists=True):
+                assert answer.listed is not None
+                values[:, usable[answer.rows]] = answer.values.T[columns]
+                lists.append(geolabel.Labels.from_mask(answer.listed, model.vocabulary).column())
+            return pl.concat(lists).to_frame()
+
+        with ThreadPoolExecutor(1) as beside:
+            judging = beside.submit(model.applicable, sites.features)
+            table, applicable = answer_all(), judging.result()
         if applicable is not None:
             table = table.with_columns(applicable=applicable)
             self.oddities.inapplicable += int((~applicable).sum())

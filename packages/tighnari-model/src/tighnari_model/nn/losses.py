@@ -22,18 +22,20 @@ class _CrossEntropy(torch.autograd.Function):
         total, slopes = labels.new_zeros(()), torch.empty_like(logits)
         noticed_slopes = None if noticed is None else torch.empty_like(noticed)
         for rows in tiles(logits):
-            label, p = labels[rows, None], logits[rows].float().clamp(-30, 15).sigmoid_()
+            label, logit = labels[rows, None], logits[rows].float().clamp(-30, 15)
             if noticed is None or noticed_slopes is None:
-                found, missed = p, 1 - p
-                slopes[rows] = p - label
+                total -= (logit.sum(dim=1, keepdim=True) * label).sum()  # log p is the logit plus log(1 - p)
+                absent = logit.neg_().sigmoid_()
+                slopes[rows] = (1 - label) - absent
+                total -= absent.log_().sum()
             else:
-                d = noticed[rows].clamp(min=-30).sigmoid_()
+                p, d = logit.sigmoid_(), noticed[rows].clamp(min=-30).sigmoid_()
                 found = p * d[:, None]
                 missed = 1 - found
                 r = (found - label).div_(missed)
                 noticed_slopes[rows] = r.sum(dim=1) * (1 - d)
                 slopes[rows] = r.mul_(p.neg_().add_(1))
-            total -= torch.lerp(missed.log_(), found.log_(), label).sum()
+                total -= torch.lerp(missed.log_(), found.log_(), label).sum()
         context.save_for_backward(slopes, noticed_slopes)
         return total
 

@@ -62,7 +62,7 @@ class _LogLoss(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weights: Tensor, x: Tensor, present: Tensor) -> Tensor:
         total, slopes = torch.zeros((), dtype=torch.float64), torch.zeros_like(weights)
-        for rows in tiles(present):
+        for rows in tiles(present, least_rows=128):
             signs = 2 * present[rows] - 1
             right = (x[rows] @ weights).mul_(signs).clamp_(min=-80).sigmoid_()  # the chance of what was seen
             total -= right.log().sum()
