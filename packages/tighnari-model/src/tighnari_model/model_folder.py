@@ -94,7 +94,7 @@ class ModelFolder:
 
     def decoder(self, outlook: Outlook) -> dict[str, Any]:
         if not self.has_outlook(outlook):
-            raise InputError(f"{self.path}: version 0.1 trained it, so it cannot do this; train it again")
+            raise InputError(f"{self.path}: version 0.1 or ablate trained it, so it cannot do this; train it again")
         return self.manifest[OUTLOOKS[outlook]]
 
     def scores_path(self, outlook: Outlook) -> Path:

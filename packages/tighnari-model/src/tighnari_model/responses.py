@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from geolabel.support.parallel import report_progress
 
 from tighnari_model.data.features import Features
 from tighnari_model.data.store import Store
 from tighnari_model.data.tables import thin
+from tighnari_model.hardware import side_by_side
 from tighnari_model.model import Model
 
 _STEPS, _MOST_CLASSES = 25, 60
@@ -23,22 +23,23 @@ def responses(model: Model) -> Iterator[tuple[str, list, np.ndarray]]:
     """
     schema, ensemble = model.folder.schema, model.ensemble("environment")
     others = _other_rows(model)
-    for column, name in enumerate(schema.columns):
+
+    def respond(name: str) -> tuple[str, list, np.ndarray]:
         if name in schema.categories:
             shown: list = schema.categories[name][:_MOST_CLASSES]
             steps = np.arange(len(shown))
-        elif name in model.folder.manifest["seen"]["quantiles"]:
+        else:
             steps = np.unique(np.linspace(*plausible_range(model, name), _STEPS).astype(np.float32))
             shown = steps.tolist()
-        else:
-            continue
         features = others.take(np.tile(np.arange(len(others)), len(steps)))
-        features.table[:, column] = np.repeat(steps, len(others))
+        features.table[:, schema.columns.index(name)] = np.repeat(steps, len(others))
         sites = model.sites(_nowhere(len(features)), features, "environment")
         values = [answer.values for answer in model.answers(ensemble, sites, lists=False)]
-        if values:
-            yield name, shown, np.vstack(values).reshape(len(steps), len(others), -1).mean(axis=1)
-        report_progress("Drawing curves", column + 1, len(schema.columns))
+        return name, shown, np.vstack(values).reshape(len(steps), len(others), -1).mean(axis=1)
+
+    observed = model.folder.manifest["seen"]["quantiles"]
+    names = [name for name in schema.columns if name in observed or schema.categories.get(name)]
+    return side_by_side(respond, names, "Drawing curves", alone=not model.hardware.cpu)
 
 
 def plausible_range(model: Model, name: str) -> tuple[float, float]:

@@ -16,15 +16,17 @@ from geolabel.support.options import FilePath, Source
 
 from tighnari_model import geography, presets
 from tighnari_model.checks.settings import without_idle
-from tighnari_model.commands.train import train
+from tighnari_model.commands.train import carry_out
 from tighnari_model.config import GeographySettings
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.store import Store, modality_of
 from tighnari_model.folders import claim
+from tighnari_model.hardware import process_group
 from tighnari_model.ingest.predictors import Predictors
 from tighnari_model.ingest.surveys import read_surveys
 from tighnari_model.model import Model
 from tighnari_model.query import Query
+from tighnari_model.request import Request
 
 log = logging.getLogger(__name__)
 _NEEDS = {
@@ -81,10 +83,11 @@ def ablate(
         preset: The preset that the variants change.
         config: Settings that override the preset.
         seeds: How many seeds.
-        output: The folder for the models, ablation.csv, and runs.csv with every seed's figures.
+        output: The folder for the models, which have no evidence, ablation.csv, and runs.csv with every seed's figures.
     """
     opened, settings, folder = Store.open(store), presets.read_settings(config), Path(output)
-    places = presets.resolve(preset, settings).geography
+    resolved, predictors = presets.resolve(preset, settings), Predictors(opened, [], None, [])
+    places = resolved.geography
     pa = opened.surveys("pa") if pa is None else pa
     po = opened.surveys("po") if po is None else po
     if pa is None or seeds < 1:
@@ -94,16 +97,18 @@ def ablate(
     training, held_out = geography.hold_out(read_surveys(pa), places)
     near = geography.are_near(held_out.table, training, places.radius_km)
     runs = []
-    with claim(folder, "ablation", keep="models/*/model.json"):
+    with claim(folder, "ablation", keep="models/*/model.json"), process_group(resolved.runtime) as hardware:
         for (name, variant), changes in variants.items():
             asked = presets.merge(_BARE, settings, changes)
             effective = without_idle(presets.resolve(preset, asked), asked)
             own = _aggregated(records, variant, places) if records and name == "aggregation" else records
+            surveys = {"pa": training} if own is None else {"pa": training, "po": own}
             for seed in range(seeds):
                 log.info("%s: %s, seed %d", name, variant, seed)
                 model = folder / "models" / re.sub(r"\W+", "-", f"{name} {variant} {seed}")
-                train(store=store, pa=training, po=own, preset=preset, config=effective, seed=seed, output=model)
-                scores = _score(Model(model), Predictors(opened, [], None, []), held_out, near)
+                request = Request(surveys, predictors, None, None, preset, effective, seed, None)
+                carry_out(request, model, hardware, evidence=False)
+                scores = _score(Model(model), predictors, held_out, near)
                 runs.append({"comparison": name, "variant": variant, "seed": seed, **scores})
         figures = pl.exclude("comparison", "variant", "seed").cast(pl.Float64)
         by_variant = pl.DataFrame(runs).group_by("comparison", "variant", maintain_order=True)

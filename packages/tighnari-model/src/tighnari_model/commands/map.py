@@ -93,7 +93,7 @@ def map(
         outlook = choose_outlook(trained.folder, changes, True if futures else scenario)
         painter = Painter(trained, trained.ensemble(outlook), outlook, uncertainty)
         if painter.ensemble.thresholds is None:
-            log.info("Version 0.1 trained this model, so it has no thresholds: train it again to get range.tif.")
+            log.info("Version 0.1 or ablate trained this model, so it has no thresholds: train again to get range.tif.")
         return _write(path, painter, canvases, [*files, *trained.folder.files])
 
 

@@ -79,8 +79,7 @@ def train(
     path, settings = _temporary_folder() if output is None else Path(output), presets.read_settings(config)
     runtime = presets.resolve(preset, settings).runtime
     require_range("seed", seed, 0)
-    with threads_for_all(threads), ExitStack() as stack:
-        hardware = stack.enter_context(process_group(runtime))
+    with threads_for_all(threads), process_group(runtime) as hardware:
         predictors = Predictors.open(store, features, rasters, categorical, options)
         predictors.check_for_training(categorical)
         with geolabel.Reader(options) as reader:
@@ -88,14 +87,20 @@ def train(
             surveys |= _background(reader, surveys, predictors, background, area, seed)
             target = None if sites is None else read_surveys(sites, "sites", reader)
         request = Request(surveys, predictors, target, area, preset, settings, seed, options.get("max_uncertainty_m"))
+        carry_out(request, path, hardware)
+    return path
 
+
+def carry_out(request: Request, path: Path, hardware: Hardware, *, evidence: bool = True) -> None:
+    """Take the folder at `path` to a finished model. One without `evidence` only predicts for the surveyed time."""
+    with ExitStack() as stack:
         if hardware.rank == 0:
             _begin(path, request, hardware, stack)
         hardware.wait()
+        runtime = presets.resolve(request.preset, request.settings).runtime
         folder = ModelFolder(path, read_manifest(path, "model"), runtime)
         if not folder.finished:
-            _complete(folder, request.store, hardware)
-    return path
+            _complete(folder, request.store, hardware, evidence)
 
 
 def _temporary_folder() -> Path:
@@ -153,20 +158,22 @@ def _begin(path: Path, request: Request, hardware: Hardware, stack: ExitStack) -
         log.info("%s is already trained." if begun.finished else "Resuming %s", path)
 
 
-def _complete(folder: ModelFolder, store: Store, hardware: Hardware) -> None:
+def _complete(folder: ModelFolder, store: Store, hardware: Hardware, evidence: bool) -> None:
     features = Features.of(store, folder.sampled_sets, folder.schema, folder.frozen_encoder(hardware.device))
     _describe(folder, features, hardware)
     train_experts(folder, features, hardware)
-    if hardware.rank == 0:
-        manifest = folder.manifest | finish(folder, features, hardware) | {"finished": True}
-        manifest["files"] = checksums(folder.path, folder.needed_files())
-        finished = ModelFolder(folder.path, manifest)
+    if hardware.rank > 0:
+        return
+    manifest = folder.manifest | finish(folder, features, hardware, evidence=evidence) | {"finished": True}
+    manifest["files"] = checksums(folder.path, folder.needed_files())
+    finished = ModelFolder(folder.path, manifest)
+    if evidence:
         if finished.plan.experts:
             draw_learning_curves(finished)
         write_model_report(finished)
-        write_manifest(folder.path, "model", manifest)
-        shutil.rmtree(folder.work, ignore_errors=True)
         log.info("\n".join(summary_lines(finished)))
+    write_manifest(folder.path, "model", manifest)
+    shutil.rmtree(folder.work, ignore_errors=True)
 
 
 def _describe(folder: ModelFolder, features: Features, hardware: Hardware) -> None:
