@@ -45,7 +45,9 @@ def train_experts(folder: ModelFolder, features: Features, hardware: Hardware) -
     # Only the table's layers are small enough to gain, and only they draw from the thread's own random numbers.
     tables_alone = not features.arrays and not any(expert.neighbors for expert in folder.plan.experts)
     together = tables_alone and hardware.cpu and hardware.world == 1 and folder.runtime.compile != "on"
-    list(side_by_side(train, range(len(networks)), None, alone=not together))
+    for expert in folder.plan.experts:  # one at a time, since their networks differ in how long they take
+        numbers = [number for number, (own, _) in enumerate(networks) if own is expert]
+        list(side_by_side(train, numbers, None, alone=not together))
 
 
 def _effort(folder: ModelFolder) -> np.ndarray:
