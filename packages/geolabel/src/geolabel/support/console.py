@@ -61,7 +61,7 @@ class CommandLine:
     def main(self) -> None:
         """Run as a process of its own. Collecting garbage among the libraries would take a third of a quick command."""
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        atexit.register(_spare_the_last_collection)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin at start-up
         self.app()
 
@@ -103,6 +103,11 @@ class CommandLine:
             self.app.command(name, help=declaration.__doc__, epilog=self._epilog(f"{name} {example}"))(run)
 
         return register
+
+
+def _spare_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would print all that is left as leaks
+        gc.freeze()
 
 
 @contextmanager
