@@ -82,7 +82,9 @@ def test_kriging_learns_from_what_the_other_plots_say_of_each(monkeypatch):
         among = covariance[others][:, others] + 0.35 * torch.eye(39)
         expected.append(own[others] @ torch.linalg.solve(among, gradients[others]))
     expected = torch.stack(expected)
-    torch.testing.assert_close(given[0].double(), expected / expected.var(dim=0).sum().sqrt(), atol=2e-3, rtol=0)
+    torch.testing.assert_close(
+        given[0].double(), expected / expected.var(dim=0, correction=0).sum().sqrt(), atol=2e-3, rtol=0
+    )
 
 
 def test_kriging_finds_a_pattern_in_space_and_beats_trees_on_a_smooth_truth():
@@ -104,6 +106,14 @@ def test_kriged_records_take_each_species_level_from_the_plots():
     alone, levelled = (kriging.Kriging.fit(records, own).logits(*sites).sigmoid().mean(dim=0) for own in (None, plots))
     np.testing.assert_allclose(levelled, truth[1200:1700].mean(axis=0), atol=0.07)
     assert alone[0] < 0.3 * levelled[0]
+
+
+@pytest.mark.parametrize("records", [1, 2, 5])
+def test_a_handful_of_kriged_records_leave_the_plots_frequencies(records):
+    x, place, y, _ = community(200, 6)
+    fitted = kriging.Kriging.fit(surveyed(x[:records], place[:records], y[:records]), surveyed(x, place, y))
+    values = fitted.logits(torch.from_numpy(x), torch.from_numpy(place), torch.arange(6)).sigmoid()
+    np.testing.assert_allclose(values.mean(dim=0), y.mean(axis=0), atol=0.05)
 
 
 @pytest.mark.parametrize("constant", ["environment", "place", "species", "all"])

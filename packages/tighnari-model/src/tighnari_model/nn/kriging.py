@@ -75,7 +75,7 @@ class Kriging:
         pulls = inverse @ gradients
         # Species are regressed on what the other surveys say of each, as that is all that a new site will have.
         left_out = gradients - pulls / inverse.diagonal()[:, None]
-        spread = left_out.var(dim=0).sum().sqrt().clamp(min=1e-6)
+        spread = _typical_distance(left_out) / 2**0.5
         field = Field(metric, place_scale, environments, places, pulls / spread)
         if plots is None:
             return cls(field, *regress(left_out / spread, present, least_presences=1))
