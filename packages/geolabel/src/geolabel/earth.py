@@ -64,7 +64,7 @@ def arc_m(chord2: Any, z1: Any, z2: Any) -> Any:
 def distance_km(a: np.ndarray, b: np.ndarray, *, exact: bool = True) -> np.ndarray:
     """Geodesic distances between Earth-centred points of one shape (..., 3).
 
-    Unless `exact`, a chord beyond `SHORT_CHORD_M` is bent as on a sphere, which is twenty times as quick.
+    Unless `exact`, a chord beyond `SHORT_CHORD_M` is bent as on a sphere, which spares a slow call to PROJ.
     """
     step = a - b
     chord2 = np.einsum("...i,...i->...", step, step)
