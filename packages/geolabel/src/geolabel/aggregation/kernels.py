@@ -1,42 +1,17 @@
 """Aggregation's compiled loops."""
 
-from typing import Any
-
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy import ndarray
 
-from geolabel.support.compiling import kernel, trailing_zeros
+from geolabel.support.compiling import kernel, prefetch, trailing_zeros
 
 ROW = 1 << 44
 """A place's key is its row times this, plus its column. Columns run once around the Earth."""
 NO_YEAR = -(1 << 15)
 ENTRY = np.dtype([("y", "f8"), ("label", "i4"), ("weight", "i4"), ("year", "i2")])
 ABSORBED, UNDECIDED, PRIMARY = 0, 1, 2
-
-
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values = context.make_array(array)(context, builder, arguments[0])
-        offset = context.cast(builder, arguments[1], index, numba.intp)
-        offset = builder.mul(offset, builder.extract_value(values.strides, 0))
-        address = builder.gep(builder.bitcast(values.data, cgutils.voidptr_t), [offset])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *read_and_keep]
-        )
-
-    return numba.void(array, index), generate
-
-
-prefetch: Any = intrinsic(_prefetch)
-"""`prefetch(array, index)` starts loading that row, at any index. Ids jump around the map, so a loop in their
-order would otherwise spend most of its time waiting for memory."""
 AHEAD = 12
+"""How far ahead to prefetch. Ids jump around the map, so a loop in their order mostly waits for memory."""
 
 
 @kernel

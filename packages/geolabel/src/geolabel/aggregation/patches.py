@@ -96,8 +96,8 @@ class PatchIndex:
         height = max(patch.halves(np.zeros(1))[1][0] * (1 + 1e-9), _LEAST_ROW)
         keys = ((y + 90) / height).astype(np.int64) * kernels.ROW
         keys += ((x + 180) * (kernels.ROW / 360)).astype(np.int64) & (kernels.ROW - 1)
-        self.order = np.argsort(keys).astype(np.int32)
-        keys = keys[self.order]
+        self.order = pl.Series(keys).arg_sort().to_numpy().astype(np.int32)  # on every core
+        keys = keys.take(self.order)
         self.new = self._find_places(keys, y, year)
         self.place_of = np.empty(len(x), np.int32)
         self.place_of[self.order] = np.cumsum(self.new, dtype=np.int32) - 1

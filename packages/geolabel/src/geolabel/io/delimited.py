@@ -64,6 +64,8 @@ def open_text(path: Path, dialect: Dialect) -> RawTable:
     if size := path.stat().st_size:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             _check_lines(content)
+            if content.find(dialect.quote.encode()) < 0:  # then Arrow can cut it up at any line's end
+                dialect = replace(dialect, quote="")
             head = content[: 1 << 20]
         check_rows(size * head.count(b"\n") / len(head))
     commas = any(_DECIMAL_COMMA.fullmatch(cell) for row in dialect.top for cell in row)

@@ -33,7 +33,8 @@ class Dialect:
 
 def as_utf8(path: Path, scratch: Path) -> Path:
     """The file itself if it is UTF-8, or else a UTF-8 copy in `scratch`."""
-    with path.open("rb") as file:  # plain ASCII says nothing of the encoding, so the sample starts where that ends
+    with path.open("rb", buffering=1 << 22) as file:
+        # Plain ASCII says nothing of the encoding, so the sample starts where that ends.
         blocks = iter(lambda: file.read(1 << 16), b"")
         sample = next((block + file.readline(MAX_LINE_BYTES) for block in blocks if not block.isascii()), b"")
     if not sample:

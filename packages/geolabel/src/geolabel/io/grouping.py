@@ -99,7 +99,7 @@ def _lists(items: pl.DataFrame, survey: np.ndarray, surveys: int) -> list[pl.Ser
         order = np.argsort(pairs)
         pairs, items = pairs[order], items[order]
     else:
-        pairs.sort()
+        pairs.sort(kind="stable")  # which is the quicker, as they are in order of survey already
     first = run_starts(pairs)
     pairs = pairs if first.all() else pairs[first]
     offsets = offsets_of(np.bincount(pairs >> 32, minlength=surveys))

@@ -3,7 +3,9 @@
 import numpy as np
 
 from geolabel.labels import Labels
-from geolabel.support.compiling import kernel, trailing_zeros
+from geolabel.support.compiling import kernel, prefetch, trailing_zeros
+
+_AHEAD, _CODES_IN_A_CACHE_LINE = 8, 16
 
 
 def weighted_means(
@@ -38,11 +40,16 @@ def spread(
             pair += 1
         limit = floor * total
         for at in range(first, pair):
+            prefetch(offsets, others[min(at + 2 * _AHEAD, len(others) - 1)])
+            soon = offsets[others[min(at + _AHEAD, len(others) - 1)]]
+            prefetch(codes, soon)
+            prefetch(codes, soon + _CODES_IN_A_CACHE_LINE)
             weight = weights[at]
             for item in range(np.uint64(offsets[others[at]]), np.uint64(offsets[others[at] + 1])):
                 code = np.uint64(codes[item])
                 sums[code] += weight
-                bits[code >> six] |= np.uint64(sums[code] > limit) << (code & low)
+                if sums[code] > limit:
+                    bits[code >> six] |= np.uint64(1) << (code & low)
         for word in range(len(bits) if lengths[site] else 0):
             found, bits[word] = bits[word], 0
             while found:

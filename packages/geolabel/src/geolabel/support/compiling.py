@@ -9,11 +9,32 @@ from functools import cache
 from typing import Any
 
 import numba
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
 from numba.cpython.unsafe import numbers
+from numba.extending import intrinsic
 
 log = logging.getLogger(__name__)
 trailing_zeros: Any = numbers.trailing_zeros
+
+
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = context.make_array(array)(context, builder, arguments[0])
+        offset = context.cast(builder, arguments[1], index, numba.intp)
+        offset = builder.mul(offset, builder.extract_value(values.strides, 0))
+        address = builder.gep(builder.bitcast(values.data, cgutils.voidptr_t), [offset])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        read_and_keep = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *read_and_keep]
+        )
+
+    return numba.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
+"""`prefetch(array, index)` starts loading that row, at any index."""
 
 
 @cache
