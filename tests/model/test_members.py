@@ -25,6 +25,10 @@ def surveyed(*arrays):
     return kriging.Surveyed(*map(torch.from_numpy, arrays))
 
 
+def kriged(surveys, plots=None):
+    return kriging.Kriging.fit(kriging.Ordination.fit(surveys), plots)
+
+
 def leaves_of(forest, root, x):
     def descend(row):
         node = root
@@ -71,11 +75,9 @@ def test_regressions_equal_scikit_learns_and_leave_the_rarest_constant():
         assert bias[species] == pytest.approx(theirs.intercept_[0], abs=0.01)
 
 
-def test_kriging_learns_from_what_the_other_plots_say_of_each(monkeypatch):
+def test_kriging_learns_from_what_the_other_plots_say_of_each():
     x, place, y, _ = (torch.from_numpy(own) for own in community(40, 6))
-    given = []
-    monkeypatch.setattr(kriging, "regress", lambda x, y, **options: given.append(x) or regress(x, y, **options))
-    fitted = kriging.Kriging.fit(kriging.Surveyed(x, place, y))
+    fitted = kriging.Ordination.fit(kriging.Surveyed(x, place, y))
     apart, far = (torch.cdist(own.double(), own.double()) for own in (fitted.field.environments, fitted.field.places))
     covariance, gradients, expected = (-apart).exp() * (1 + (-far).exp()) / 2, kriging._gradients(y).double(), []
     for others, own in zip(~torch.eye(40, dtype=torch.bool), covariance, strict=True):
@@ -83,18 +85,18 @@ def test_kriging_learns_from_what_the_other_plots_say_of_each(monkeypatch):
         expected.append(own[others] @ torch.linalg.solve(among, gradients[others]))
     expected = torch.stack(expected)
     torch.testing.assert_close(
-        given[0].double(), expected / expected.var(dim=0, correction=0).sum().sqrt(), atol=2e-3, rtol=0
+        fitted.left_out.double(), expected / expected.var(dim=0, correction=0).sum().sqrt(), atol=2e-3, rtol=0
     )
 
 
 def test_kriging_finds_a_pattern_in_space_and_beats_trees_on_a_smooth_truth():
     x, place, y, truth = community(900, 60)
-    fitted = kriging.Kriging.fit(surveyed(x[:500], place[:500], y[:500]))
-    kriged = fitted.logits(torch.from_numpy(x[500:]), torch.from_numpy(place[500:]), torch.arange(60)).sigmoid().numpy()
+    fitted = kriged(surveyed(x[:500], place[:500], y[:500]))
+    values = fitted.logits(torch.from_numpy(x[500:]), torch.from_numpy(place[500:]), torch.arange(60)).sigmoid().numpy()
     both = np.hstack([x, place])
     grown = Forest.grow(both[:500], sparse.csr_array(y[:500]), 100, 0).scores(both[500:], 60)
-    assert np.square(kriged - truth[500:]).mean() < 0.7 * np.square(grown - truth[500:]).mean()
-    best, found = (geolabel.species_scores(own, y[500:] > 0)["auc"].mean() for own in (truth[500:], kriged))
+    assert np.square(values - truth[500:]).mean() < 0.7 * np.square(grown - truth[500:]).mean()
+    best, found = (geolabel.species_scores(own, y[500:] > 0)["auc"].mean() for own in (truth[500:], values))
     assert found > best - 0.04
 
 
@@ -103,7 +105,7 @@ def test_kriged_records_take_each_species_level_from_the_plots():
     recorded = y * (np.random.default_rng(1).random(y.shape) < np.linspace(0.15, 0.9, 12))
     records, plots = surveyed(x[:1200], place[:1200], recorded[:1200]), surveyed(x[1700:], place[1700:], y[1700:])
     sites = torch.from_numpy(x[1200:1700]), torch.from_numpy(place[1200:1700]), torch.arange(12)
-    alone, levelled = (kriging.Kriging.fit(records, own).logits(*sites).sigmoid().mean(dim=0) for own in (None, plots))
+    alone, levelled = (kriged(records, own).logits(*sites).sigmoid().mean(dim=0) for own in (None, plots))
     np.testing.assert_allclose(levelled, truth[1200:1700].mean(axis=0), atol=0.07)
     assert alone[0] < 0.3 * levelled[0]
 
@@ -111,7 +113,7 @@ def test_kriged_records_take_each_species_level_from_the_plots():
 @pytest.mark.parametrize("records", [1, 2, 5])
 def test_a_handful_of_kriged_records_leave_the_plots_frequencies(records):
     x, place, y, _ = community(200, 6)
-    fitted = kriging.Kriging.fit(surveyed(x[:records], place[:records], y[:records]), surveyed(x, place, y))
+    fitted = kriged(surveyed(x[:records], place[:records], y[:records]), surveyed(x, place, y))
     values = fitted.logits(torch.from_numpy(x), torch.from_numpy(place), torch.arange(6)).sigmoid()
     np.testing.assert_allclose(values.mean(dim=0), y.mean(axis=0), atol=0.05)
 
@@ -121,7 +123,5 @@ def test_kriging_survives_plots_that_are_all_alike(constant):
     x, place, y, _ = community(30, 3)
     inputs = {"environment": x, "place": place, "species": y}
     inputs = [torch.from_numpy(own * 0 + own[0] if constant in (name, "all") else own) for name, own in inputs.items()]
-    values = kriging.Kriging.fit(kriging.Surveyed(*inputs)).logits(
-        torch.from_numpy(x), torch.from_numpy(place), torch.arange(3)
-    )
+    values = kriged(kriging.Surveyed(*inputs)).logits(torch.from_numpy(x), torch.from_numpy(place), torch.arange(3))
     torch.testing.assert_close(values.sigmoid().mean(dim=0), inputs[2].mean(dim=0), atol=0.2, rtol=0)

@@ -64,6 +64,9 @@ class Member(ABC):
     def __init__(self, folder: ModelFolder, hardware: Hardware, species: np.ndarray) -> None:
         self.folder, self.hardware, self.species = folder, hardware, species
 
+    def prepare(self, features: Features) -> None:  # noqa: B027
+        """Do whatever is the same for every fold. Each fold then fits a shallow copy."""
+
     @abstractmethod
     def fit(self, features: Features, fold: int | None) -> None:
         """Learn from the training surveys outside `fold`, or from all. `features` has a row for each."""

@@ -12,7 +12,7 @@ from tighnari_model.data.tables import thin
 from tighnari_model.hardware import Hardware
 from tighnari_model.members.base import Member, Sites
 from tighnari_model.model_folder import ModelFolder
-from tighnari_model.nn.kriging import Field, Kriging, Surveyed
+from tighnari_model.nn.kriging import Field, Kriging, Ordination, Surveyed
 from tighnari_model.nn.scaling import TableScaler
 from tighnari_model.tensor_files import load_tensors, save_tensors
 
@@ -27,12 +27,21 @@ class Kriged(Member):
         self.set_name, self.name, self.title = set_name, f"{set_name}-kriging", f"{set_name.upper()} kriging"
         self.path = folder.path / f"{self.name}.safetensors"
 
+    def prepare(self, features: Features) -> None:
+        if self.set_name != self.folder.lead_name:  # records beside plots have no folds
+            self.ordination = self._ordinate(features, None)
+
     def fit(self, features: Features, fold: int | None) -> None:
-        folder = self.folder
-        own, lead = (thin(folder.training_rows(name, fold), _MOST_ROWS) for name in (self.set_name, folder.lead_name))
-        self.scaler = TableScaler.fitted(features, own)
-        plots = None if self.set_name == folder.lead_name else self._surveyed(features, lead)
-        self.kriging = Kriging.fit(self._surveyed(features, own), plots)
+        if self.set_name == self.folder.lead_name:
+            self.kriging = Kriging.fit(self._ordinate(features, fold))
+        else:
+            plots = thin(self.folder.training_rows(self.folder.lead_name, fold), _MOST_ROWS)
+            self.kriging = Kriging.fit(self.ordination, self._surveyed(features, plots))
+
+    def _ordinate(self, features: Features, fold: int | None) -> Ordination:
+        rows = thin(self.folder.training_rows(self.set_name, fold), _MOST_ROWS)
+        self.scaler = TableScaler.fitted(features, rows)
+        return Ordination.fit(self._surveyed(features, rows))
 
     def _surveyed(self, features: Features, rows: np.ndarray) -> Surveyed:
         present = self.folder.labels.dense(rows, len(self.folder.vocabulary))

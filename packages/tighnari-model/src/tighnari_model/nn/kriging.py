@@ -54,15 +54,16 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Kriging:
+class Ordination:
+    """A field, and the surveys that it was fitted on."""
+
     field: Field
-    weights: Tensor
-    """(gradient, species)"""
-    bias: Tensor
+    left_out: Tensor
+    """(survey, gradient): what the other surveys say of each, as that is all that a new site will have."""
+    present: Tensor
 
     @classmethod
-    def fit(cls, surveys: Surveyed, plots: Surveyed | None = None) -> "Kriging":
-        """If the `surveys` are records, `plots` join the regressions, and set the level of each species."""
+    def fit(cls, surveys: Surveyed) -> "Ordination":
         environment, place, present = surveys
         gradients = _gradients(present)
         place_scale = 1 / (_PLACE_RANGE * _typical_distance(place))
@@ -73,13 +74,25 @@ class Kriging:
 
         inverse = torch.cholesky_inverse(_factor(environments, places))
         pulls = inverse @ gradients
-        # Species are regressed on what the other surveys say of each, as that is all that a new site will have.
         left_out = gradients - pulls / inverse.diagonal()[:, None]
         spread = _typical_distance(left_out) / 2**0.5
-        field = Field(metric, place_scale, environments, places, pulls / spread)
+        return cls(Field(metric, place_scale, environments, places, pulls / spread), left_out / spread, present)
+
+
+@dataclass(frozen=True)
+class Kriging:
+    field: Field
+    weights: Tensor
+    """(gradient, species)"""
+    bias: Tensor
+
+    @classmethod
+    def fit(cls, ordination: Ordination, plots: Surveyed | None = None) -> "Kriging":
+        """If the ordination is of records, `plots` join the regressions, and set the level of each species."""
+        field, present = ordination.field, ordination.present
         if plots is None:
-            return cls(field, *regress(left_out / spread, present, least_presences=1))
-        x = torch.vstack([left_out / spread, field.at(plots.environment, plots.place)])
+            return cls(field, *regress(ordination.left_out, present, least_presences=1))
+        x = torch.vstack([ordination.left_out, field.at(plots.environment, plots.place)])
         is_plot = torch.arange(len(x))[:, None] >= len(present)
         weights, bias = regress(torch.hstack([x, is_plot]), torch.vstack([present, plots.present]), least_presences=1)
         return cls(field, weights[:-1], bias + weights[-1])

@@ -1,5 +1,6 @@
 """The members as fitted without each fold, and their scores for the surveys that it holds."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,10 +35,12 @@ class Fold:
 
 def fit_members(folder: ModelFolder, features: Features, hardware: Hardware) -> tuple[dict[str, Member], list[Fold]]:
     """The members as fitted on every survey, which are saved, and as fitted for each fold."""
+    prepared = members_of(folder, hardware)
+    # On a worker's share of the threads, like the folds, since rounding depends on their number.
+    list(side_by_side(lambda own: own.prepare(features), list(prepared.values()), None, alone=not hardware.cpu))
 
     def fit(fold: int | None) -> dict[str, Member]:
-        members = members_of(folder, hardware)
-        members = {name: own for name, own in members.items() if fold is None or own.can_hold_out(fold)}
+        members = {name: copy(own) for name, own in prepared.items() if fold is None or own.can_hold_out(fold)}
         for member in members.values():
             member.fit(features, fold)
         return members
