@@ -168,9 +168,9 @@ if __name__ == "__main__":
     if asked.peer:
         peers = {own.__name__: own for own in (maxent_maps, maxent_at_sites, grow_trees, map_trees)}
         sys.exit(peers[asked.peer[0]](*asked.peer[1:]))
-    with tempfile.TemporaryDirectory() as scratch:
-        FOLDER = Path(scratch)
-        (FOLDER / "float32.toml").write_text('[runtime]\nprecision = "float32"\n')
-        print("| work | tighnari-model | peer | ratio |\n| --- | --- | --- | --- |")
-        for name in asked.jobs:
+    print("| work | tighnari-model | peer | ratio |\n| --- | --- | --- | --- |")
+    for name in asked.jobs:
+        with tempfile.TemporaryDirectory() as scratch:  # or `train` might find another job's model finished
+            FOLDER = Path(scratch)
+            (FOLDER / "float32.toml").write_text('[runtime]\nprecision = "float32"\n')
             JOBS[name]()
