@@ -155,5 +155,5 @@ def test_a_slow_checkpoint_is_written_less_often(table_store, world, tmp_path, m
     trainer, saved = Trainer(network, loader, Stage(("pa",), 10, 1e-3), np.arange(200), [0]), []
     monkeypatch.setattr(loop, "monotonic", lambda: 20 * trainer.step + seconds_to_save * len(saved))
     monkeypatch.setattr(trainer, "_save", lambda *_: saved.append(trainer.step))
-    trainer.fit(np.arange(8), tmp_path / "checkpoint", "Training", on_epoch=print)
+    trainer.fit(np.arange(8), tmp_path / "checkpoint", "Training", record=print)
     assert trainer.steps == 30 and len(saved) == saves

@@ -125,6 +125,9 @@ def test_dropout_drops_its_share_in_every_position():
     torch.manual_seed(0)
     kept = Dropout(0.2)(torch.ones(20_000, 4))
     assert kept.unique().tolist() == [0, 1.25] and kept.mean(dim=0).tolist() == pytest.approx([1] * 4, abs=0.02)
+    over_steps = torch.stack([Dropout(0.2)(torch.ones(8)) for _ in range(5000)])
+    assert over_steps.mean(dim=0).tolist() == pytest.approx([1] * 8, abs=0.03)
+    torch.testing.assert_close(over_steps.T.corrcoef(), torch.eye(8), atol=0.06, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [[4, 4, 10], [1, 1, 37], [3, 5, 7], [2, 1, 1], [2, 24, 3]])

@@ -1,22 +1,31 @@
 """TabM, as an encoder of a table's row into one token per ensemble member."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor, nn
 
 from tighnari_model.config import TableSettings
 from tighnari_model.nn.chance import generator_for
 
+_MASKS = 1 << 17
+
 
 class Dropout(nn.Dropout):
-    """Dropout that draws four 16-bit numbers at once on a CPU, where torch's own takes a fifth of a step."""
+    """On a CPU, a mask is a random stretch of one long row. Drawing a new one would take a fifth of a step."""
 
     def forward(self, values: Tensor) -> Tensor:
         if not (self.training and self.p and values.is_cpu) or torch.compiler.is_compiling():
             return super().forward(values)
-        draws = torch.empty(values.numel() // 4 + 1, dtype=torch.int64)
-        draws.random_(-(2**63), None, generator=generator_for(values))
-        kept = draws.view(torch.int16)[: values.numel()] >= int(self.p * 2**16) - 2**15
-        return values * kept.view_as(values).to(values.dtype).div_(1 - self.p)
+        start = int(torch.randint(_MASKS, (), generator=generator_for(values)))
+        factors = _dropout_factors(values.numel() + _MASKS, self.p, values.dtype)
+        return values * factors[start : start + values.numel()].view_as(values)
+
+
+@lru_cache(4)
+def _dropout_factors(length: int, share: float, dtype: torch.dtype) -> Tensor:
+    kept = torch.rand(length, generator=torch.Generator().manual_seed(0)) >= share
+    return kept.to(dtype) / (1 - share)
 
 
 class TableEncoder(nn.Module):

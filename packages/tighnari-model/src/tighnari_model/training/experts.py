@@ -99,7 +99,7 @@ def _train_network(folder: ModelFolder, loader: Loader, expert: Expert, fold: in
         rows, task = _rows(folder, stage, fold), f"{title}, {name}"
         trainer = Trainer(network, loader, stage, rows, [*seed, number], name=name, teacher=teacher)
         try:
-            trainer.fit(validation, checkpoint, task, on_epoch=partial(record_metrics, folder, name))
+            trainer.fit(validation, checkpoint, task, record=partial(record_metrics, folder, name))
         except torch.OutOfMemoryError:
             raise InputError(
                 f"{hardware.device} ran out of memory on {trainer.micro_batch} surveys a pass: set "

@@ -31,6 +31,7 @@ from tighnari_model.training.optimising import Average, Optimiser, rate_share
 
 log = logging.getLogger(__name__)
 _SYNC_STEPS = 50
+_RECORD_SECONDS = 2  # epochs can be quicker than writing a file
 _LEAST_PATIENCE_STEPS = 60
 _COMPILE_FROM_STEPS = 5000
 
@@ -80,12 +81,13 @@ class Trainer:
             return self.hardware.cuda and self.steps >= _COMPILE_FROM_STEPS and can_compile(self.hardware.device)
         return self.config.runtime.compile == "on"
 
-    def fit(self, validation: np.ndarray, path: Path, task: str, on_epoch: Callable[[History], None]) -> None:
+    def fit(self, validation: np.ndarray, path: Path, task: str, record: Callable[[History], None]) -> None:
         """Train from the checkpoint at `path`, if there is one, to the stage's end. Progress is shown as `task`."""
         if path.exists():
             self._restore(path)
             log.info("Resuming %s at step %d of %d", self.name, self.step, self.steps)
         first_process, next_save = self.hardware.rank == 0, monotonic() + self.config.runtime.checkpoint_seconds
+        next_record = monotonic()
         while not self._finished():
             for _ in self.epoch():
                 report_progress(task, self.step, self.steps)
@@ -95,8 +97,9 @@ class Trainer:
                 loss_sum, saving = self._synchronise(due=first_process and monotonic() >= next_save)
                 if epoch_ended:
                     self._end_epoch(loss_sum, validation)
-                if epoch_ended and first_process:
-                    on_epoch(self.history)
+                if epoch_ended and first_process and (monotonic() >= next_record or self._finished()):
+                    record(self.history)
+                    next_record = monotonic() + _RECORD_SECONDS
                 if saving and first_process:
                     started = monotonic()
                     self._save(path, 0.0 if epoch_ended else loss_sum)
