@@ -18,7 +18,7 @@ from tighnari_model.config import RuntimeSettings
 from tighnari_model.data.features import Encode, Features
 from tighnari_model.decoders import decoder_type
 from tighnari_model.ensemble import Ensemble
-from tighnari_model.hardware import Hardware
+from tighnari_model.hardware import Hardware, side_by_side
 from tighnari_model.intensity import Intensity
 from tighnari_model.members import members_of
 from tighnari_model.members.base import Sites
@@ -112,21 +112,30 @@ class Model:
             return Sites(places, features, None, self.folder).unplaced()
         return Sites(places, features, self.pa, self.folder)
 
-    def answers(self, ensemble: Ensemble, sites: Sites, *, lists: bool, spread: bool = False) -> Iterator[Answer]:
-        """Answers for the sites, a few rows at a time. `spread` is the standard deviation among the folds' models."""
-        cells = _CELLS_AT_ONCE * 8 if self.hardware.cuda else _CELLS_AT_ONCE
+    def answers(
+        self, ensemble: Ensemble, sites: Sites, *, lists: bool, spread: bool = False, on_workers: bool = False
+    ) -> Iterator[Answer]:
+        """Answers for the sites, a few rows at a time. `spread` is the standard deviation among the folds' models.
+
+        `on_workers` is for a caller that is not on one itself.
+        """
         folds = [ensemble.of_fold(fold) for fold in range(self.folder.plan.fold_models)] if spread else []
-        for part in slices(len(sites), cells // len(self.species) + 1) if len(sites) else []:
+
+        def answer(part: slice) -> Answer:
             rows = np.arange(part.start, part.stop)
             if lists:
                 values, listed = ensemble.values_and_lists(sites, rows)
-                answer = Answer(part, values.cpu().numpy(), listed.cpu().numpy())
+                found = Answer(part, values.cpu().numpy(), listed.cpu().numpy())
             else:
-                answer = Answer(part, ensemble.values(sites, rows).cpu().numpy())
-            if spread:
-                by_fold = torch.stack([own.values(sites, rows) for own in folds])
-                answer = replace(answer, spread=by_fold.std(dim=0).cpu().numpy())
-            yield answer
+                found = Answer(part, ensemble.values(sites, rows).cpu().numpy())
+            if not spread:
+                return found
+            by_fold = torch.stack([own.values(sites, rows) for own in folds])
+            return replace(found, spread=by_fold.std(dim=0).cpu().numpy())
+
+        cells = _CELLS_AT_ONCE * 8 if self.hardware.cuda else _CELLS_AT_ONCE
+        parts = slices(len(sites), cells // len(self.species) + 1) if len(sites) else []
+        return side_by_side(answer, parts, None) if on_workers and self.hardware.cpu else map(answer, parts)
 
 
 def _plain(name: str) -> str:

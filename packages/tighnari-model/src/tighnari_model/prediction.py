@@ -1,12 +1,11 @@
 """The answers for a query's sites, as tables."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import geolabel
 import numpy as np
 import polars as pl
-from geolabel.support.parallel import report_progress, slices
+from geolabel.support.parallel import report_progress, slices, together
 
 from tighnari_model.ensemble import Ensemble
 from tighnari_model.model_folder import Outlook
@@ -49,15 +48,13 @@ class Prediction:
 
         def answer_all() -> pl.DataFrame:
             lists = [pl.Series("species", [], pl.List(model.vocabulary.dtype))]
-            for answer in model.answers(self.ensemble, sites, lists=True):
+            for answer in model.answers(self.ensemble, sites, lists=True, on_workers=True):
                 assert answer.listed is not None
                 values[:, usable[answer.rows]] = answer.values.T[columns]
                 lists.append(geolabel.Labels.from_mask(answer.listed, model.vocabulary).column())
             return pl.concat(lists).to_frame()
 
-        with ThreadPoolExecutor(1) as beside:
-            judging = beside.submit(model.applicable, sites.features)
-            table, applicable = answer_all(), judging.result()
+        table, applicable = together([answer_all, lambda: model.applicable(sites.features)], None)
         if applicable is not None:
             table = table.with_columns(applicable=applicable)
             self.oddities.inapplicable += int((~applicable).sum())

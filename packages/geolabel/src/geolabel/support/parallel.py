@@ -83,6 +83,10 @@ def _ahead(function: Callable[[A], B], items: Sequence[A], workers: int) -> Iter
 
 
 def together(steps: Sequence[Callable[[], Any]], threads: int | None) -> list[Any]:
-    """The results of unrelated steps, run at once where there are threads for that."""
-    with ThreadPoolExecutor(min(thread_count(threads), len(steps))) as pool:
-        return list(pool.map(lambda step: step(), steps))
+    """The results of unrelated steps, run at once where there are threads for that. The first is run on this one."""
+    helpers = min(thread_count(threads), len(steps)) - 1
+    if not helpers:
+        return [step() for step in steps]
+    with ThreadPoolExecutor(helpers) as pool:
+        others = [pool.submit(step) for step in steps[1:]]
+        return [steps[0](), *(own.result() for own in others)]

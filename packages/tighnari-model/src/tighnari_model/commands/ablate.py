@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import geolabel
 import numpy as np
 import polars as pl
 from geolabel import Surveys
 from geolabel.support.errors import InputError
-from geolabel.support.options import FilePath, Source
+from geolabel.support.options import FilePath, Source, Strategy
 
 from tighnari_model import geography, presets
 from tighnari_model.checks.settings import without_idle
@@ -37,7 +36,7 @@ _NEEDS = {
     "aggregation": "raw PO records",
 }
 _FUSIONS = ("concatenation", "hierarchical", "parallel", "serial")
-_AGGREGATIONS = ("raw", "strict", "balanced", "loose")
+_STRATEGIES: dict[str, Strategy] = {"raw": "strict", "strict": "strict", "balanced": "balanced", "loose": "loose"}
 BACKBONES = ("resnet18.a1_in1k", "swin_tiny_patch4_window7_224.ms_in1k")
 # One network each, and nothing beside it that could hide a difference.
 _BARE = {
@@ -143,7 +142,7 @@ def _variants(
         "cubes": {name: {"cubes": {"backbone": name}} for name in ("swin", "resnet18")},
         "fusion": {kind: {"fusion": {"kind": kind}} for kind in _FUSIONS},
         "data": _DATA,
-        "aggregation": {name: {} for name in _AGGREGATIONS},
+        "aggregation": {name: {} for name in _STRATEGIES},
     }
     base = {"training": {"scheme": "po" if has_po else "pa"}, "cubes": {"backbone": "swin"}}
     return {
@@ -151,11 +150,11 @@ def _variants(
     }
 
 
-def _aggregated(records: Surveys, variant: Any, places: GeographySettings) -> Surveys:
+def _aggregated(records: Surveys, variant: str, places: GeographySettings) -> Surveys:
     """Even raw records merge if they lie on one point."""
     if variant == "raw":
-        return geography.aggregate(records, "strict", replace(places, patch_size_m=1))
-    return geography.aggregate(records, variant, places)
+        places = replace(places, patch_size_m=1)
+    return geography.aggregate(records, _STRATEGIES[variant], places)
 
 
 def _score(model: Model, predictors: Predictors, truth: Surveys, near: np.ndarray) -> dict[str, float | None]:
@@ -166,7 +165,7 @@ def _score(model: Model, predictors: Predictors, truth: Surveys, near: np.ndarra
         model, predictors, Surveys(truth.table.drop("species")), set_name="pa", trust=model.folder.schema.columns
     )
     sites = model.sites(query.places, query.features(slice(None)), "surveyed")
-    for answer in model.answers(model.ensemble("surveyed"), sites, lists=True):
+    for answer in model.answers(model.ensemble("surveyed"), sites, lists=True, on_workers=True):
         assert answer.listed is not None
         listed = geolabel.Labels.from_mask(answer.listed, model.vocabulary).column()
         scores.append(geolabel.f1_per_survey(listed, truth.table["species"][answer.rows]))
