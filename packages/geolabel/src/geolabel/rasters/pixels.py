@@ -1,5 +1,6 @@
 """Reading one raster at many places, with each of its blocks read once."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from geolabel.rasters.raster import Ranges, Raster
 from geolabel.support.parallel import imap, slices, thread_count
 
 _WINDOW_PIXELS = 1 << 16
+_BATCH_VALUES = 1 << 20  # opening a file on a new thread takes as long as reading so many
 
 
 class Places:
@@ -156,5 +158,6 @@ def _in_batches(raster: Raster, read: Callable[[Any, Any], None], items: Sequenc
             for item in items[part]:
                 read(dataset, item)
 
-    size = min(len(items) // (8 * thread_count(threads)) + 1, 256)
+    least = _BATCH_VALUES // (math.prod(_window_shape(raster)) * len(raster.descriptions))
+    size = min(max(len(items) // (8 * thread_count(threads)) + 1, least), 256)
     list(imap(batch, slices(len(items), size), threads, f"Sampling {raster.path.name}"))
