@@ -60,7 +60,7 @@ class CommandLine:
 
     def main(self) -> None:
         """Run as a process of its own. Collecting garbage among the libraries would take a third of a quick command."""
-        gc.set_threshold(200_000)
+        gc.set_threshold(1_000_000)
         atexit.register(_spare_the_last_collection)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin at start-up
         self.app()

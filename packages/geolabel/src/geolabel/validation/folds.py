@@ -16,7 +16,7 @@ from geolabel.reading import Reader, given
 from geolabel.support.errors import InputError, listing, require_range
 from geolabel.support.files import check_output
 from geolabel.support.options import FilePath, ReadOptions, Source
-from geolabel.support.parallel import thread_count
+from geolabel.support.parallel import imap, thread_count
 from geolabel.surveys import Surveys, deliver, provenance
 from geolabel.validation.matching import Dealt, Distances
 
@@ -182,11 +182,15 @@ def _buffers(table: pl.DataFrame, folds: int, buffer_km: float, threads: int | N
     places = table.unique(maintain_order=True)  # a stack would make one huge leaf
     points, fold = points_of(places), places["fold"].to_numpy()
     buffered = np.zeros((len(points), folds), bool)
-    for held_out in np.unique(fold):
+
+    def mark(held_out: int) -> None:
         inside, rest = points[fold == held_out], np.flatnonzero(fold != held_out)
-        chord, found = KDTree(inside, balanced_tree=False).query(
+        tree = KDTree(inside, leafsize=32, balanced_tree=False)
+        chord, found = tree.query(
             points[rest], distance_upper_bound=buffer_km * 1000 + 1, workers=thread_count(threads)
         )
         rest, found = rest[np.isfinite(chord)], found[np.isfinite(chord)]
         buffered[rest, held_out] = earth.distance_km(points[rest], inside[found]) <= buffer_km
+
+    list(imap(mark, np.unique(fold).tolist(), threads, None))
     return buffered[table.join(places.with_row_index(), table.columns, maintain_order="left")["index"].to_numpy()]
