@@ -100,7 +100,8 @@ class CommandLine:
             parameters = [*own.values(), *shared]
             run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
             run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-            self.app.command(name, help=declaration.__doc__, epilog=self._epilog(f"{name} {example}"))(run)
+            text, epilog = inspect.getdoc(declaration) or "", self._epilog(f"{name} {example}")
+            self.app.command(name, help=text, short_help=text.partition("\n\n")[0], epilog=epilog)(run)
 
         return register
 
