@@ -123,3 +123,12 @@ def test_the_estimator_is_cross_validated_on_blocks(plots):
     assert cross_val_score(classifier, X, y, cv=folds, scoring="roc_auc", error_score="raise").min() > 0.9
     unplaced = classifier.set_params(categorical=()).fit(X[["heat", "rain"]].to_numpy(), y)
     assert unplaced.predict([[18, 900], [30, 900]]).tolist() == [True, False]
+
+
+def test_a_changed_seed_is_not_blamed_on_the_background_that_it_draws(climate, plots, tmp_path):
+    records = plots.select("lon", "lat").head(60)
+    train(po=records, rasters=climate, output=tmp_path)
+    with pytest.raises(InputError, match=r"a different seed\. Restore"):
+        train(po=records, rasters=climate, seed=1, output=tmp_path)
+    with pytest.raises(InputError, match="a different --rasters"):
+        train(po=records, rasters=[climate / "heat.tif", climate / "rain.tif"], output=tmp_path)

@@ -1,7 +1,6 @@
 """What `train` was asked for."""
 
 import json
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,8 @@ from tighnari_model.data.store import Store
 from tighnari_model.ingest.predictors import Predictors, digest_of
 from tighnari_model.model_folder import ModelFolder
 
-log = logging.getLogger(__name__)
+_FOLLOWING = ("--background", "--rasters")
+"""Background is drawn by the seed and the records, and rasters are read at the surveys, so these change with those."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,11 @@ class Request:
 
     def check_same(self, folder: ModelFolder) -> None:
         """Refuse a folder that was asked for in another way."""
-        if changed := list(_differences(folder.manifest["request"], self.to_json())):
+        changed = list(_differences(folder.manifest["request"], self.to_json()))
+        causes = [name for name in changed if name not in _FOLLOWING]
+        if changed:
             raise InputError(
-                f"{folder.path}: it was trained with a different {', '.join(changed)}. "
+                f"{folder.path}: it was trained with a different {', '.join(causes or changed)}. "
                 "Restore that, choose another output, or delete the folder"
             )
 
