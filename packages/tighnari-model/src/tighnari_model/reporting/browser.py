@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-_FORMATS = {"surveys": "{:,}", "auc": "{:.2f}", "tss": "{:.2f}", "boyce": "{:.2f}", "change": "{:+.0%}"}
+_FORMATS = {"surveys": "{:,}", "auc": "{:.2f}", "tss": "{:.2f}", "boyce": "{:.2f}", "change": "{:+z.0%}"}
 _TITLES = {"auc": "AUC", "tss": "TSS", "boyce": "Boyce"}
 _MARK = ' <span class="unreliable">unreliable</span>'
 

@@ -86,7 +86,8 @@ class Drawing:
         length, base = km / width_km * _WIDTH, self.height - 18
         return (
             f'<path d="M20 {base}h{length:.0f}" stroke="#333" stroke-width="4"/>'
-            f'<text x="20" y="{base - 10}" font-size="26">{km:,g} km</text>'
+            f'<text x="20" y="{base - 10}" font-size="26" stroke="white" stroke-width="5" paint-order="stroke">'
+            f"{km:,g} km</text>"
         )
 
     def map(self, layers: str, hatching: str, caption: str) -> str:
