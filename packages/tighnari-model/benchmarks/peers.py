@@ -23,6 +23,9 @@ import real
 
 # A child's peak memory starts from its parent's, so a small process stands between.
 PEAK = "import resource as r, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
+WITHOUT_BFLOAT16 = """import torch, tighnari_model.cli
+torch.cpu._is_avx512_bf16_supported = lambda: False
+tighnari_model.cli.main()"""
 
 
 def measure(*commands):
@@ -41,7 +44,7 @@ def ours(command, *arguments, **options):
     flags = [
         f"--{name}={own}" for name, given in options.items() for own in (given if isinstance(given, list) else [given])
     ]
-    return ["-m", "tighnari_model", command, *arguments, *flags, *(CONFIG if command == "train" else [])]
+    return [*LAUNCH, command, *arguments, *flags]
 
 
 def peer(function, *arguments):
@@ -161,10 +164,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
-    parser.add_argument("--float32", action="store_true", help="train as on a processor without bfloat16")
+    parser.add_argument("--float32", action="store_true", help="run as on a processor without bfloat16")
     parser.add_argument("--peer", nargs="+", help=argparse.SUPPRESS)
     asked = parser.parse_args()
-    DATA, CONFIG = asked.data.resolve(), ["--config=float32.toml"] if asked.float32 else []
+    DATA, LAUNCH = asked.data.resolve(), ["-c", WITHOUT_BFLOAT16] if asked.float32 else ["-m", "tighnari_model"]
     if asked.peer:
         peers = {own.__name__: own for own in (maxent_maps, maxent_at_sites, grow_trees, map_trees)}
         sys.exit(peers[asked.peer[0]](*asked.peer[1:]))
@@ -172,5 +175,4 @@ if __name__ == "__main__":
     for name in asked.jobs:
         with tempfile.TemporaryDirectory() as scratch:  # or `train` might find another job's model finished
             FOLDER = Path(scratch)
-            (FOLDER / "float32.toml").write_text('[runtime]\nprecision = "float32"\n')
             JOBS[name]()
