@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from networks import build, untrained
 from tighnari_model import hardware, presets, train
-from tighnari_model.config import CubeSettings, FusionSettings, ImageSettings, LossSettings
+from tighnari_model.config import CubeSettings, FusionSettings, ImageSettings, LossSettings, TableSettings
 from tighnari_model.data.labels import Sparse
 from tighnari_model.nn.fusion import CrossAttention
 from tighnari_model.nn.head import Head
 from tighnari_model.nn.image import image_encoder
 from tighnari_model.nn.losses import Detection, asymmetric_loss, batch_loss, best_constant
-from tighnari_model.nn.tabular import Dropout
+from tighnari_model.nn.tabular import Dropout, TableEncoder
 from tighnari_model.nn.temporal import cube_encoder
 from tighnari_model.plan import Stage
 from tighnari_model.training.loop import Trainer
@@ -135,6 +135,34 @@ def test_cubes_of_other_shapes_are_used_whole(shape):
     values = torch.randn(2, *shape, requires_grad=True)
     cube_encoder(shape, CubeSettings(width=24, depths=(2, 1), heads=(2, 2))).eval()(values)[..., 0].sum().backward()
     assert values.grad.all()
+
+
+def test_the_table_encoder_computes_what_tabm_does():
+    torch.manual_seed(0)
+    encoder, table = TableEncoder(7, 2, TableSettings(members=3, width=16, embedding=4)).eval(), torch.randn(20, 7)
+    for weight in encoder.parameters():
+        weight.data += 0.2 * torch.randn_like(weight)
+    table = table.clamp(-2.42, 2.42)
+    rows = torch.cat([encoder.embeddings(table[:, :5]).flatten(1), table[:, 5:]], dim=1)
+    expected = encoder.backbone(rows[:, None].expand(-1, 3, -1))
+    torch.testing.assert_close(encoder(table), expected)
+    encoder.settle(torch.float32)
+    torch.testing.assert_close(encoder(table), expected, atol=2e-3, rtol=1e-3)
+
+
+def test_hiding_position_after_scaling_is_as_if_it_were_a_gap(store):
+    network, loader = build(store, {"table": {"hide_position": 0.2}})
+    scaler, features, hidden = network.table_scaler, loader.features, torch.arange(len(loader.features))[:, None] < 9
+    placed, unplaced = (scaler(torch.from_numpy(own.table)) for own in (features, features.without_position()))
+    assert scaler.without_position(placed, hidden).equal(torch.where(hidden, unplaced, placed))
+    assert not placed[:9].equal(unplaced[:9])
+
+
+def test_a_table_that_is_scaled_once_gives_the_same_batches(store):
+    network, loader = build(store)
+    scaler, rows = network.table_scaler, np.arange(5, 150, 3)
+    batch = next(loader.keeping_scaled(scaler, rows, scaler.width)([rows[7:20]]))
+    assert batch.scaled_table.equal(scaler(batch.table))
 
 
 def test_scaling_survives_no_data_values(store):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from commands import run
+from commands import run, wait_for
 from geolabel import InputError
 from networks import build
 from safetensors.torch import load_file
@@ -15,7 +15,7 @@ from tighnari_model import export, predict, prepare, train
 from tighnari_model.model import Model
 from tighnari_model.model_folder import ModelFolder
 from tighnari_model.plan import Stage
-from tighnari_model.training import checkpoint
+from tighnari_model.training import checkpoint, experts
 from tighnari_model.training.loop import Trainer
 from tighnari_model.training.optimising import Optimiser
 
@@ -49,15 +49,24 @@ def test_two_kills_in_a_row_end_in_the_same_weights(store, tmp_path, caplog):
         assert (tmp_path / "broken" / name).read_text() == (tmp_path / "whole" / name).read_text()
 
 
-def test_networks_that_train_side_by_side_end_as_they_do_alone(world, table_store, tmp_path):
+def test_networks_that_train_in_helpers_end_as_they_do_alone(world, table_store, tmp_path, monkeypatch, caplog):
     settings = {"near": {"models": 3, "epochs": 4}, "far": {"models": 2, "epochs": 2, "second_epochs": 1}}
-    alone, together = (
-        train(store=table_store, pa=world.pa, po=world.po, config=settings, threads=own, output=tmp_path / str(own))
-        for own in (1, 3)
-    )
+    options = {"store": table_store, "pa": world.pa, "po": world.po, "config": settings}
+    alone, together = train(**options, threads=1, output=tmp_path / "alone"), tmp_path / "together"
+
+    def fit_once_the_helper_is_done(*arguments, **named):
+        wait_for(lambda: len(list(together.glob("*ar-?.safetensors"))) == 4)
+        fit(*arguments, **named)
+
+    fit = Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", fit_once_the_helper_is_done)
+    monkeypatch.setattr(experts, "_LEAST_SHARED_STEPS", 0)
+    with caplog.at_level("INFO"):
+        train(**options, threads=2, output=together)
     for path in alone.glob("*.safetensors"):
         assert_same_weights(path, together / path.name)
     assert (alone / "metrics.csv").read_text() == (together / "metrics.csv").read_text()
+    assert caplog.text.count(": trained on") == 7
 
 
 def test_a_refit_learns_from_every_plot_and_answers_alone(world, table_store, tmp_path, caplog):

@@ -1,14 +1,13 @@
 """The `tighnari-model` command. Each subcommand hands its options to the public function of the same name."""
 
-import ctypes
 import os
-import platform
-import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from geolabel.support.console import READING, CommandLine, Options
 from typer import Argument, Option
+
+from tighnari_model.process import own_the_process
 
 cli = CommandLine(
     "tighnari-model",
@@ -225,21 +224,7 @@ def ablate(
     """Compare backbones, fusions, uses of the data or aggregations, on held-out blocks of PA surveys."""
 
 
-def _keep_freed_memory() -> None:
-    """Have glibc keep a step's freed tensors for the next. Paging them in again takes a quarter of a small step.
-
-    This lasts for the whole process, so only the command line does it.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 512 << 20)
-        mallopt(mmap_threshold, 32 << 20)  # the most that it allows
-
-
 def main() -> None:
     """Run the command line."""
-    _keep_freed_memory()
-    # TabM imports scikit-learn if it can, which takes half as long as torch. No command needs it.
-    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    own_the_process()
     cli.main()

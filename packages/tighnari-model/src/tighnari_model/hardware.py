@@ -1,6 +1,7 @@
 """The device, its precision, and this process's place under `torchrun`."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 _TILE_CELLS = 1 << 18
 _MOST_WORKERS = 5  # each takes memory, and waits for the interpreter
+_worker = threading.local()
 
 
 def tiles(values: torch.Tensor, least_rows: int = 1) -> list[slice]:
@@ -119,17 +121,28 @@ def process_group(runtime: RuntimeSettings) -> Iterator[Hardware]:
         distributed.destroy_process_group()
 
 
+def worker_count(items: int, threads: int, *, spare: bool = True) -> int:
+    """How many of some `items` to work on at once. A `spare` worker keeps the cores busy in the last round."""
+    workers = max(min(_MOST_WORKERS, threads, items), 1)
+    full_rounds, left_over = divmod(items, workers)
+    return min(workers + 1, _MOST_WORKERS) if spare and left_over and full_rounds < 3 else workers
+
+
 def side_by_side(work: Callable[[A], B], items: Sequence[A], task: str | None, *, alone: bool = False) -> Iterator[B]:
-    """Like `map`, on workers that share out the threads, which suits small operations. Or else each runs `alone`."""
+    """Like `map`, on workers that share out the threads, which suits small operations. Or else each runs `alone`.
+
+    Called from such a worker, it is a plain `map`.
+    """
+    if getattr(_worker, "busy", False):
+        yield from map(work, items)
+        return
     total = torch.get_num_threads()
-    workers = 1 if alone else max(min(_MOST_WORKERS, total, len(items)), 1)
-    full_rounds, left_over = divmod(len(items), workers)
-    if left_over and full_rounds < 3:  # one more worker keeps the cores busy to the end
-        workers = min(workers + 1, _MOST_WORKERS)
+    workers = 1 if alone else worker_count(len(items), total)
     share = max(total // workers, 1)
 
     def on_own_share(item: A) -> B:
         torch.set_num_threads(share)
+        _worker.busy = workers > 1
         return work(item)
 
     with threads_for_all(share):

@@ -112,13 +112,8 @@ class Model:
             return Sites(places, features, None, self.folder).unplaced()
         return Sites(places, features, self.pa, self.folder)
 
-    def answers(
-        self, ensemble: Ensemble, sites: Sites, *, lists: bool, spread: bool = False, on_workers: bool = False
-    ) -> Iterator[Answer]:
-        """Answers for the sites, a few rows at a time. `spread` is the standard deviation among the folds' models.
-
-        `on_workers` is for a caller that is not on one itself.
-        """
+    def answers(self, ensemble: Ensemble, sites: Sites, *, lists: bool, spread: bool = False) -> Iterator[Answer]:
+        """Answers for the sites, a few rows at a time. `spread` is the standard deviation among the folds' models."""
         folds = [ensemble.of_fold(fold) for fold in range(self.folder.plan.fold_models)] if spread else []
 
         def answer(part: slice) -> Answer:
@@ -135,7 +130,7 @@ class Model:
 
         cells = _CELLS_AT_ONCE * 8 if self.hardware.cuda else _CELLS_AT_ONCE
         parts = slices(len(sites), cells // len(self.species) + 1) if len(sites) else []
-        return side_by_side(answer, parts, None) if on_workers and self.hardware.cpu else map(answer, parts)
+        return side_by_side(answer, parts, None, alone=not self.hardware.cpu)
 
 
 def _plain(name: str) -> str:

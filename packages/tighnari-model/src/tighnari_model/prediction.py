@@ -48,7 +48,7 @@ class Prediction:
 
         def answer_all() -> pl.DataFrame:
             lists = [pl.Series("species", [], pl.List(model.vocabulary.dtype))]
-            for answer in model.answers(self.ensemble, sites, lists=True, on_workers=True):
+            for answer in model.answers(self.ensemble, sites, lists=True):
                 assert answer.listed is not None
                 values[:, usable[answer.rows]] = answer.values.T[columns]
                 lists.append(geolabel.Labels.from_mask(answer.listed, model.vocabulary).column())

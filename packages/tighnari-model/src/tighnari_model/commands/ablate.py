@@ -165,7 +165,7 @@ def _score(model: Model, predictors: Predictors, truth: Surveys, near: np.ndarra
         model, predictors, Surveys(truth.table.drop("species")), set_name="pa", trust=model.folder.schema.columns
     )
     sites = model.sites(query.places, query.features(slice(None)), "surveyed")
-    for answer in model.answers(model.ensemble("surveyed"), sites, lists=True, on_workers=True):
+    for answer in model.answers(model.ensemble("surveyed"), sites, lists=True):
         assert answer.listed is not None
         listed = geolabel.Labels.from_mask(answer.listed, model.vocabulary).column()
         scores.append(geolabel.f1_per_survey(listed, truth.table["species"][answer.rows]))

@@ -1,7 +1,8 @@
 """Whole batches, sliced from memory maps on a background thread, and made dense on the device."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ from tighnari_model.data.labels import Sparse
 from tighnari_model.hardware import Hardware
 
 PREFETCH = 3
+_MOST_SCALED_CELLS = 1 << 25
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Batch:
     labels: Tensor | None = None
     effort: Tensor | None = None
     """The number of PO surveys merged, or 0 for a PA survey."""
+    scaled_table: Tensor | None = None
+    """As the network in training takes it, if the loader keeps that."""
 
 
 class Loader:
@@ -55,6 +59,7 @@ class Loader:
     ) -> None:
         self.features, self.hardware, self.species = features, hardware, species
         self.labels, self.neighbors, self.effort = labels, neighbors, effort
+        self.scaled_table: np.ndarray | None = None
         self.resident = self._copy_to_device() if resident and hardware.cuda else {}
 
     def _copy_to_device(self) -> dict[str, Tensor]:
@@ -69,6 +74,16 @@ class Loader:
                 parts = (array.take(array.holders[part]) for part in slices(len(array.holders), 4096))
                 resident[name] = torch.cat([torch.from_numpy(own).to(self.hardware.device) for own in parts])
         return resident
+
+    def keeping_scaled(self, scaler: Callable[[Tensor], Tensor], rows: np.ndarray, width: int) -> "Loader":
+        """A loader for many epochs over `rows` alone, which scales their table once if it is of modest size."""
+        if not self.hardware.cpu or len(rows) * width > _MOST_SCALED_CELLS:
+            return self
+        loader = copy(self)
+        loader.scaled_table = np.empty((len(self.features), width), np.float32)  # untouched rows take no memory
+        for part in slices(len(rows), 4096):
+            loader.scaled_table[rows[part]] = scaler(torch.from_numpy(self.features.table[rows[part]]))
+        return loader
 
     def __call__(self, batches: Iterable[np.ndarray]) -> Iterator[Batch]:
         """A batch for each array of rows."""
@@ -98,6 +113,8 @@ class Loader:
             if lists is not None:
                 owner, columns, values = lists.entries(rows)
                 small[f"cells/{name}"], small[f"values/{name}"] = owner * self.species + columns, values
+        if self.scaled_table is not None:
+            small["scaled_table"] = self.scaled_table[rows]
         if self.effort is not None:
             small["effort"] = self.effort[rows]
         tensors = {name: torch.from_numpy(values) for name, values in small.items()}
@@ -119,7 +136,7 @@ class Loader:
     def _finish(self, host: dict[str, Tensor]) -> Batch:
         """The device's part."""
         parts = {name: own.to(self.hardware.device, non_blocking=self.hardware.cuda) for name, own in host.items()}
-        batch = Batch(parts["table"], effort=parts.get("effort"))
+        batch = Batch(parts["table"], effort=parts.get("effort"), scaled_table=parts.get("scaled_table"))
         batch.labels, batch.neighbors = self._dense(parts, "labels"), self._dense(parts, "neighbors")
         for name, array in self.features.arrays.items():
             values = self.resident[name][parts[f"resident/{name}"]] if name in self.resident else parts[f"array/{name}"]

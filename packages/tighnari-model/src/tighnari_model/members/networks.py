@@ -39,8 +39,8 @@ class Networks(Member):
         if number not in self.by_number:
             network = Network.load(self.folder.network(self.name, number), self.folder.config, self.folder.schema)
             network.narrow(torch.from_numpy(self.species))
-            if network.table is not None:  # once, which also lets several threads share it
-                network.table.backbone.to(self.hardware.dtype)
+            if network.table is not None:
+                network.table.settle(self.hardware.dtype)
             self.by_number[number] = network.to(self.hardware.device)
         return self.by_number[number]
 

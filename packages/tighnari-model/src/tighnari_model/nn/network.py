@@ -16,7 +16,6 @@ from tighnari_model.data.features import Features
 from tighnari_model.data.labels import Sparse
 from tighnari_model.data.schema import Schema
 from tighnari_model.nn.branch import Branch
-from tighnari_model.nn.chance import generator_for
 from tighnari_model.nn.fusion import fusion_blocks
 from tighnari_model.nn.head import Head
 from tighnari_model.nn.losses import Detection
@@ -66,7 +65,6 @@ class Network(nn.Module):
         super().__init__()
         arrays = [name for name in sizes.arrays if Branch.is_wanted(name, config)]
         self.branches = [Branch.build(name, schema.shapes[name], config, download=download) for name in arrays]
-        self.position = schema.position
         self.config, self.sizes = config, replace(sizes, arrays=arrays)
         self.register_buffer("species", torch.zeros(sizes.species, dtype=torch.long))
         self.scalers = nn.ModuleList(branch.scaler for branch in self.branches)
@@ -135,20 +133,29 @@ class Network(nn.Module):
         network.head.fit(labels, rows, species, full_surveys)
         return network
 
-    def scale(self, raw: Batch) -> Batch:
+    def scale(self, raw: Batch, scaled_table: Tensor | None = None) -> Batch:
         """A raw batch as this network takes it: scaled, cut to its species and, in training, augmented."""
-        batch = Batch(self.table_scaler(raw.table), {}, raw.present, raw.owners, raw.slots, effort=raw.effort)
-        for branch in self.branches:
-            batch.arrays[branch.name] = branch.scale(raw.arrays[branch.name], training=self.training)
-        if self.training and self.config.table.noise:
-            noise = torch.empty_like(batch.table).normal_(generator=generator_for(batch.table))
-            batch.table = batch.table + self.config.table.noise * noise
-        columns = self.species.expand(len(raw.table), -1)
+        table = self.table_scaler(raw.table) if scaled_table is None else scaled_table
+        batch = Batch(table, {}, raw.present, raw.owners, raw.slots, effort=raw.effort)
+        columns = self.species.expand(len(table), -1)
         if self.neighbors is not None and raw.neighbors is not None:
             batch.neighbors = raw.neighbors.gather(1, columns)
         if raw.labels is not None:
             batch.labels = raw.labels.gather(1, columns)
+        if self.training and self.config.table.hide_position:
+            self._hide_position(batch, self.config.table.hide_position)
+        for branch in self.branches:
+            batch.arrays[branch.name] = branch.scale(raw.arrays[branch.name], training=self.training)
+        if self.training and self.config.table.noise:
+            batch.table = batch.table.add(torch.randn_like(table), alpha=self.config.table.noise)
         return batch
+
+    def _hide_position(self, batch: Batch, share: float) -> None:
+        """Take position and neighbours from a `share` of the surveys, so that the network can do without them."""
+        hidden = torch.rand(len(batch.table), 1, device=batch.table.device) < share
+        batch.table = self.table_scaler.without_position(batch.table, hidden)
+        if batch.neighbors is not None:
+            batch.neighbors = batch.neighbors * ~hidden
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits of presence for a scaled batch."""

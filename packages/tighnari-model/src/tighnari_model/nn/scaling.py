@@ -26,6 +26,9 @@ class TableScaler(nn.Module):
     knots: Tensor
     scores: Tensor
     gaps: Tensor
+    of_position: Tensor
+    blank: Tensor
+    """What a row of gaps becomes."""
 
     def __init__(self, schema: Schema, columns: int, gaps: list[int]) -> None:
         super().__init__()
@@ -40,6 +43,10 @@ class TableScaler(nn.Module):
         self.register_buffer("knots", torch.zeros(len(self.numbers), KNOTS))
         self.register_buffer("scores", torch.zeros(len(self.numbers), KNOTS))
         self.width = len(self.source) + len(gaps)
+        origin = torch.cat([self.source, self.gaps])
+        of_position = (origin >= schema.position.start) & (origin < schema.position.stop)
+        self.register_buffer("of_position", of_position, persistent=False)
+        self.register_buffer("blank", (torch.arange(self.width) >= len(self.source)).float(), persistent=False)
 
     @classmethod
     def fitted(cls, features: Features, rows: np.ndarray) -> "TableScaler":
@@ -77,13 +84,19 @@ class TableScaler(nn.Module):
                 self.knots[at], self.scores[at] = 0, 0
 
     def forward(self, table: Tensor) -> Tensor:
-        numbers, codes = table[:, self.source].split([len(self.numbers), len(self.level)], dim=1)
-        x = numbers.T.nan_to_num().contiguous()
-        above = torch.searchsorted(self.knots, x).clamp(1, KNOTS - 1)
-        low, high = self.knots.gather(1, above - 1), self.knots.gather(1, above)
-        share = ((x - low) / (high - low)).nan_to_num().clamp(0, 1)
-        scaled = torch.lerp(self.scores.gather(1, above - 1), self.scores.gather(1, above), share).T
-        return torch.cat([scaled * numbers.isfinite(), codes == self.level, ~table[:, self.gaps].isfinite()], dim=1)
+        columns = table.T.contiguous()
+        numbers, codes = columns.index_select(0, self.source).split([len(self.numbers), len(self.level)])
+        below = torch.searchsorted(self.knots[:, 1:-1].contiguous(), numbers)
+        low, high = self.knots.gather(1, below), self.knots[:, 1:].gather(1, below)
+        share = (numbers - low).div_(high.sub_(low)).nan_to_num_().clamp_(0, 1)
+        scaled = self.scores.gather(1, below).lerp_(self.scores[:, 1:].gather(1, below), share)
+        known = numbers.abs() < torch.inf
+        flags = [codes == self.level[:, None], ~columns.index_select(0, self.gaps).isfinite()]
+        return torch.cat([scaled.mul_(known), *flags]).T.contiguous()
+
+    def without_position(self, scaled: Tensor, hidden: Tensor) -> Tensor:
+        """A scaled table, as if the rows that `hidden` (batch, 1) masks had gaps for their position."""
+        return torch.where(hidden & self.of_position, self.blank, scaled)
 
 
 class ChannelScaler(nn.Module):

@@ -1,14 +1,16 @@
 """TabM, as an encoder of a table's row into one token per ensemble member."""
 
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tighnari_model.config import TableSettings
-from tighnari_model.nn.chance import generator_for
 
 _MASKS = 1 << 17
+_REACH, _STEPS = 2.5, 512  # `TableScaler` gives no number beyond 2.42
 
 
 class Dropout(nn.Dropout):
@@ -17,7 +19,7 @@ class Dropout(nn.Dropout):
     def forward(self, values: Tensor) -> Tensor:
         if not (self.training and self.p and values.is_cpu) or torch.compiler.is_compiling():
             return super().forward(values)
-        start = int(torch.randint(_MASKS, (), generator=generator_for(values)))
+        start = int(torch.randint(_MASKS, ()))
         factors = _dropout_factors(values.numel() + _MASKS, self.p, values.dtype)
         return values * factors[start : start + values.numel()].view_as(values)
 
@@ -59,14 +61,44 @@ class TableEncoder(nn.Module):
             block[-1] = Dropout(block[-1].p)
 
     def forward(self, table: Tensor) -> Tensor:
-        # Autocast leaves the members' scalings in float32, and those cost more than the matrix products.
+        # TabM's own pass would leave the members' scalings in float32, where they cost more than the matrix products.
         device = table.device.type
         autocasting = not table.is_meta and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if autocasting else table.dtype
         numbers, flags = table.tensor_split([self.numbers], dim=1)
-        rows = torch.cat([self.embeddings(numbers).flatten(1).to(dtype), flags.to(dtype)], dim=1)
-        rows = rows[:, None].expand(-1, self.members, -1)
-        if next(self.backbone.parameters()).dtype == dtype:
-            return self.backbone(rows)
-        weights = {name: weight.to(dtype) for name, weight in self.backbone.named_parameters()}
-        return torch.func.functional_call(self.backbone, weights, rows)
+        rows = torch.cat([self.embeddings(numbers).flatten(1).to(dtype), flags.to(dtype)], dim=1)[:, None]
+        for layer, _, dropout in self.backbone.blocks:
+            mixed = functional.linear(rows * layer.r.to(dtype), layer.weight)
+            rows = dropout(torch.addcmul(layer.bias.to(dtype), mixed, layer.s.to(dtype)).relu_())
+        return rows
+
+    def settle(self, dtype: torch.dtype) -> None:
+        """For prediction alone: do once what is the same for every row."""
+        self.backbone.to(dtype)
+        if not isinstance(self.embeddings, nn.Identity):
+            self.embeddings = TabulatedEmbeddings(self.embeddings, self.numbers)
+
+
+class TabulatedEmbeddings(nn.Module):
+    """Periodic embeddings of scaled numbers, interpolated from a table in a fifth of the time.
+
+    (batch, columns) -> (batch, columns, width)
+    """
+
+    table: Tensor
+
+    @torch.no_grad()
+    def __init__(self, periodic: Any, columns: int) -> None:
+        super().__init__()
+        steps = torch.linspace(-_REACH, _REACH, _STEPS + 1)[:, None].expand(-1, columns)
+        smooth = periodic.linear(periodic.periodic(steps))  # the ReLU's corner would not interpolate well
+        self.register_buffer("table", smooth.transpose(0, 1).flatten(0, 1))
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        position = (numbers + _REACH) * (_STEPS / (2 * _REACH))
+        share = position.frac()
+        below = position.long() + torch.arange(0, len(self.table), _STEPS + 1, device=numbers.device)
+        ends = torch.stack([below, below + 1], dim=2).view(-1, 2)
+        shares = torch.stack([1 - share, share], dim=2).view(-1, 2)
+        found = functional.embedding_bag(ends, self.table, mode="sum", per_sample_weights=shares)
+        return found.relu_().unflatten(0, numbers.shape)

@@ -16,7 +16,7 @@ COLOURS = {"near": html.COLOURS[0], "far": html.COLOURS[1]}
 def learning_curves(folder: ModelFolder) -> Any:
     """Axes with a training and a validation line for each network, through all its stages."""
     epochs_of = defaultdict(list)
-    for row in read_metrics(folder):
+    for row in read_metrics(folder.path):
         expert, fold, *_ = row["stage"].split("-")
         epochs_of[expert, fold].append(row)
     axes = html.chart("Learning curves", "epoch", "loss per survey")

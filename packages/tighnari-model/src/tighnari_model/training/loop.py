@@ -20,7 +20,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tighnari_model.data.batches import Loader
 from tighnari_model.hardware import can_compile
-from tighnari_model.nn.chance import seed_step
 from tighnari_model.nn.network import Network
 from tighnari_model.nn.scoring import surveys_per_pass
 from tighnari_model.plan import Stage
@@ -59,6 +58,9 @@ class Trainer:
         self.per_epoch = len(rows) // self.batch
         self.steps = stage.epochs * self.per_epoch
         self.micro_batch = self.config.runtime.micro_batch or surveys_per_pass(network, self.hardware)
+
+        scaler = network.table_scaler
+        self.training_loader = loader.keeping_scaled(scaler, rows, scaler.width) if stage.epochs > 1 else loader
 
         self.optimiser = Optimiser(network, stage.rate)
         self.scaler = torch.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
@@ -115,11 +117,11 @@ class Trainer:
         by_step = order[: self.per_epoch * self.batch].reshape(self.per_epoch, self.hardware.world, -1)
         own_shares = by_step[done:, self.hardware.rank]
         passes = math.ceil(own_shares.shape[1] / self.micro_batch)
-        batches = self.loader(np.sort(rows) for share in own_shares for rows in np.array_split(share, passes))
+        batches = self.training_loader(np.sort(rows) for share in own_shares for rows in np.array_split(share, passes))
         self.network.train()
         for _ in own_shares:
             rng = np.random.default_rng([*self.seed, epoch, self.step, self.hardware.rank])
-            seed_step(self.hardware, rng)
+            self.hardware.seed(int(rng.integers(2**62)))
             self.optimiser.zero_grad()
             for number in range(1, passes + 1):
                 with self.parallel.no_sync() if self.parallel and number < passes else nullcontext():

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from tighnari_model.data.batches import Batch
 from tighnari_model.hardware import Hardware
-from tighnari_model.nn.chance import generator_for
 from tighnari_model.nn.losses import batch_loss
 from tighnari_model.nn.network import Network
 
@@ -38,8 +37,7 @@ class Objective:
 
     def __call__(self, raw: Batch, rng: np.random.Generator) -> Tensor:
         """The training loss, summed over the batch."""
-        share = self.network.config.table.hide_position
-        batch = self.network.scale(hide_position(raw, self.network.position, share) if share else raw)
+        batch = self.network.scale(raw, raw.scaled_table)
         if self.mixup:
             batch = mix(batch, float(rng.beta(self.mixup, self.mixup)))
         labels, counted = batch.labels, None
@@ -62,18 +60,10 @@ def validation_loss(network: Network, raw: Batch, hardware: Hardware) -> Tensor:
     return batch_loss(logits, raw.labels[:, network.species], network.config.loss, network.noticed(raw))
 
 
-def hide_position(raw: Batch, columns: slice, share: float) -> Batch:
-    """Take position and neighbours from a `share` of the surveys, so that the network can do without them."""
-    hidden = torch.rand(len(raw.table), 1, device=raw.table.device, generator=generator_for(raw.table)) < share
-    table = raw.table.clone()
-    table[:, columns] = table[:, columns].masked_fill(hidden, torch.nan)
-    return replace(raw, table=table, neighbors=None if raw.neighbors is None else raw.neighbors * ~hidden)
-
-
 def mix(batch: Batch, share: float) -> Batch:
     """Mixup: each survey keeps the larger `share` of itself, and takes the rest from another, drawn at random."""
     borrowed = min(share, 1 - share)
-    partner = torch.randperm(len(batch.table), device=batch.table.device, generator=generator_for(batch.table))
+    partner = torch.randperm(len(batch.table), device=batch.table.device)
 
     def mixed(values: Tensor | None) -> Any:
         return None if values is None else values.lerp(values[partner], borrowed)
