@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 
 from geolabel.support.errors import InputError, listing
 from geolabel.support.limits import check_memory
-from geolabel.support.parallel import imap, slices
+from geolabel.support.parallel import imap, slices, thread_count
 
 _ALL_PAIRS_UP_TO = 5000
 _SAMPLED_PAIRS = 1_000_000
@@ -70,7 +70,7 @@ class Applicability:
 
     def dissimilarity(self, values: Any) -> np.ndarray:
         """The index for each row of `values`, laid out like the training data. NaN for a row of gaps alone."""
-        return self._each_row(values, lambda points: self._tree.query(points)[0] / self._unit)
+        return self._each_row(values, lambda points: _distances(self._tree, points) / self._unit)
 
     def applicable(self, values: Any) -> np.ndarray:
         """A mask of the rows whose dissimilarity is at most the threshold. It is quicker than `dissimilarity`."""
@@ -78,9 +78,9 @@ class Applicability:
 
         def nearest_within_reach(points: np.ndarray) -> np.ndarray:
             # Any survey within reach will do, and a rough search finds one for most places.
-            distances = self._tree.query(points, eps=4)[0]
+            distances = _distances(self._tree, points, eps=4)
             unsure = distances / self._unit > self.threshold
-            distances[unsure] = self._tree.query(points[unsure], distance_upper_bound=reach)[0]
+            distances[unsure] = _distances(self._tree, points[unsure], distance_upper_bound=reach)
             return distances / self._unit
 
         return self._each_row(values, nearest_within_reach) <= self.threshold
@@ -108,8 +108,8 @@ class Applicability:
         return np.concatenate(list(imap(chunk, chunks, self.threads, task)))
 
     def _nearest(self, tree: KDTree, points: np.ndarray, rank: int) -> np.ndarray:
-        parts = slices(len(points), 1 << 13)
-        found = imap(lambda part: tree.query(points[part], [rank])[0][:, 0], parts, self.threads, None)
+        parts = slices(len(points), len(points) // thread_count(self.threads) + 1)
+        found = imap(lambda part: _distances(tree, points[part], rank), parts, self.threads, None)
         return np.concatenate(list(found))
 
     def _nearest_in_other_folds(self, points: np.ndarray, point_of: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -211,12 +211,19 @@ def _has_any(table: pl.DataFrame) -> np.ndarray:
 def _distinct(table: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The first of each set of equal rows, and which of those each row equals."""
     _, first, twin = np.unique(table.hash_rows().to_numpy(), return_index=True, return_inverse=True)
-    order = np.argsort(first)  # neighbouring cells stay together, and so share the tree's branches
-    return first[order], np.argsort(order)[twin]
+    return first, twin
 
 
 def _tree(points: np.ndarray) -> KDTree:
     return KDTree(points, leafsize=32, balanced_tree=False)
+
+
+def _distances(tree: KDTree, points: np.ndarray, rank: int = 1, **options: float) -> np.ndarray:
+    """To each point's nearest of this `rank`. Like points are asked in turn, since they share the tree's branches."""
+    order = KDTree(points, leafsize=64, balanced_tree=False, compact_nodes=False).indices
+    distances = np.empty(len(points))
+    distances[order] = tree.query(points[order], [rank], **options)[0][:, 0]
+    return distances
 
 
 def _mean_distance(points: np.ndarray) -> float:

@@ -183,12 +183,12 @@ def _buffers(table: pl.DataFrame, folds: int, buffer_km: float, threads: int | N
     points, fold = points_of(places), places["fold"].to_numpy()
     buffered = np.zeros((len(points), folds), bool)
 
+    threads_each = max(thread_count(threads) // folds, 1)
+
     def mark(held_out: int) -> None:
         inside, rest = points[fold == held_out], np.flatnonzero(fold != held_out)
         tree = KDTree(inside, leafsize=32, balanced_tree=False)
-        chord, found = tree.query(
-            points[rest], distance_upper_bound=buffer_km * 1000 + 1, workers=thread_count(threads)
-        )
+        chord, found = tree.query(points[rest], distance_upper_bound=buffer_km * 1000 + 1, workers=threads_each)
         rest, found = rest[np.isfinite(chord)], found[np.isfinite(chord)]
         buffered[rest, held_out] = earth.distance_km(points[rest], inside[found]) <= buffer_km
 

@@ -129,16 +129,15 @@ class Blended(Decoder):
         weights = self._weights_at(question.distance_km).to(result.device)
         po_only = torch.tensor(self.po_only, device=result.device)
         for rows in tiles(result):
-            logits = torch.stack(
-                [recalibrate(logits_of(own[rows]), curve) for own, curve in zip(scores, curves, strict=True)]
-            )
+            logits = [recalibrate(logits_of(own[rows]), curve) for own, curve in zip(scores, curves, strict=True)]
+            mixed = torch.zeros_like(logits[0])
+            for own, weight in zip(logits, weights[:, rows, None], strict=True):
+                mixed.addcmul_(own.sigmoid() if self.averages_probabilities else own, weight)
             if self.averages_probabilities:
-                mixed = logits_of((logits.sigmoid() * weights[:, rows, None]).sum(dim=0))
-            else:
-                mixed = (logits * weights[:, rows, None]).sum(dim=0)
+                mixed = logits_of(mixed)
             if len(po_only):
                 mixed[:, po_only] = logits[self.members.index("far")][:, po_only]
-            result[rows] = recalibrate(mixed, final).sigmoid_()
+            torch.sigmoid(recalibrate(mixed, final), out=result[rows])
         return result
 
     def _weights_at(self, distance_km: np.ndarray) -> Tensor:

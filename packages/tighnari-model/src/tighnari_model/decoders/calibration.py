@@ -30,9 +30,9 @@ def calibrate(scores: Tensor, curve: list[float] | Tensor) -> Tensor:
 
 def sample_pairs(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Flat indices of (survey, species) pairs to fit on, favouring the few that matter, and their weights."""
-    likely, present = scores / scores.sum().clamp(min=1e-9), labels / labels.sum().clamp(min=1)
-    share = (likely + present + 0.5 / scores.numel()).flatten()  # these sum to 2.5
-    chance = (share * (_PAIRS / 2.5)).clamp(max=1)
+    share = scores / scores.sum().clamp(min=1e-9)
+    share.addcdiv_(labels, labels.sum().clamp(min=1)).add_(0.5 / scores.numel())  # these sum to 2.5
+    chance = share.flatten().mul_(_PAIRS / 2.5).clamp_(max=1)
     chosen = (torch.rand(len(chance), generator=torch.Generator().manual_seed(0)) < chance).nonzero()[:, 0]
     return chosen, 1 / chance[chosen]
 

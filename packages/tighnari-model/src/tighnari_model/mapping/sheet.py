@@ -66,7 +66,7 @@ class Sheet:
 
 
 def _stored(values: np.ndarray) -> np.ndarray:
-    return np.rint(values / _SCALE).astype(np.uint16)
+    return np.rint(values / _SCALE, out=np.empty(values.shape, np.uint16), casting="unsafe")
 
 
 class Areas:

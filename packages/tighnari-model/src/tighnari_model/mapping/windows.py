@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from geolabel.support.parallel import slices
 from rasterio.windows import Window
 
 from tighnari_model.ensemble import Ensemble
@@ -16,6 +17,7 @@ from tighnari_model.query import Oddities
 
 _MOST_CELLS, _MOST_VALUES = 1 << 16, 1 << 24
 _LEAST_CELLS, _LEAST_WINDOWS = 1 << 13, 24  # so that a small map keeps every worker busy
+_CELLS_IN_THE_CACHE = 1024
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,13 @@ class Painted:
 
     def bands(self, by_row: np.ndarray, nodata: float) -> np.ndarray:
         """An array (row, band) as (band, window row, window column)."""
-        padded = np.full((by_row.shape[1], len(by_row) + 1), nodata, by_row.dtype)
-        padded[:, :-1] = by_row.T
+        padded = np.vstack([by_row, np.full(by_row.shape[1], nodata, by_row.dtype)])
         row_at = np.full(self.window.height * self.window.width, len(by_row))
         row_at[self.cells] = self.row_of
-        return padded.take(row_at, axis=1).reshape(-1, self.window.height, self.window.width)
+        bands = np.empty((by_row.shape[1], len(row_at)), by_row.dtype)
+        for cells in slices(len(row_at), _CELLS_IN_THE_CACHE):
+            bands[:, cells] = padded[row_at[cells]].T
+        return bands.reshape(-1, self.window.height, self.window.width)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from geolabel.support.parallel import slices
 from torch import Tensor
 
 from tighnari_model.data.schema import Schema
@@ -18,6 +19,7 @@ _PRODUCT_SCALE = 0.5
 _MOST_COLUMNS_FOR_PRODUCTS = 12
 _LEAST_PRESENCES = 3
 MOST_ROWS = 20_000
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,9 @@ class Terms:
 
         standard = (numbers - centre) / spread
         knots = _quantiles(standard, torch.linspace(0.05, 0.95, _HINGES)).T
-        shapes = _shapes(standard, knots)
-        means = shapes.nanmean(dim=0).nan_to_num()
-        unmix = _unmixing((shapes - means).nan_to_num())
+        shapes = _shapes(standard.T, knots)
+        means = shapes.nanmean(dim=2).nan_to_num()
+        unmix = _unmixing((shapes - means[..., None]).nan_to_num())
 
         pairs = list(combinations(range(count), 2)) if count <= _MOST_COLUMNS_FOR_PRODUCTS else []
         levels = enumerate(schema.categories.values(), start=count)
@@ -68,11 +70,11 @@ class Terms:
         """(row, term). Values are held within the limits, or `beyond` them by so many times their range."""
         low, high = self.limits
         numbers = table[:, : len(low)].clamp(low - beyond * (high - low), high + beyond * (high - low))
-        standard = (numbers - self.centre) / self.spread
-        shapes = (_shapes(standard, self.knots) - self.means).nan_to_num()
-        curves = torch.einsum("rcs,cst->rct", shapes, self.unmix).flatten(1)
-        products = (standard[:, self.pairs[0]] * standard[:, self.pairs[1]]).nan_to_num() * _PRODUCT_SCALE
-        return torch.cat([curves, products, table[:, self.classes[0]] == self.classes[1]], dim=1)
+        standard = ((numbers - self.centre) / self.spread).T.contiguous()  # long rows are quicker to work on
+        shapes = _shapes(standard, self.knots).sub_(self.means[..., None]).nan_to_num_()
+        curves = (self.unmix.mT @ shapes).flatten(0, 1)
+        products = (standard[self.pairs[0]] * standard[self.pairs[1]]).nan_to_num_() * _PRODUCT_SCALE
+        return torch.cat([curves, products, table.T[self.classes[0]] == self.classes[1, :, None]]).T
 
     def is_beyond(self, table: Tensor) -> Tensor:
         """A mask of the rows that have a value outside the limits."""
@@ -93,14 +95,15 @@ def _quantiles(values: Tensor, shares: Tensor) -> Tensor:
 
 
 def _shapes(standard: Tensor, knots: Tensor) -> Tensor:
-    values = standard[..., None]
-    return torch.cat([values, values.square(), (values - knots).clamp(min=0)], dim=2)
+    """(numeric, row) -> (numeric, 2 + hinges, row)"""
+    values = standard[:, None]
+    return torch.cat([values, values.square(), (values - knots[..., None]).clamp_(min=0)], dim=1)
 
 
 def _unmixing(shapes: Tensor) -> Tensor:
     """Gram-Schmidt on the line and the parabola. The bends keep their proportions, so fine ones cost more."""
-    covariance = torch.einsum("rcs,rct->cst", shapes, shapes) / len(shapes)
-    unmix = torch.eye(shapes.shape[2], dtype=shapes.dtype).repeat(shapes.shape[1], 1, 1)
+    covariance = shapes @ shapes.mT / shapes.shape[2]
+    unmix = torch.eye(shapes.shape[1], dtype=shapes.dtype).repeat(len(shapes), 1, 1)
     for term in (0, 1):
         own = unmix[:, :, [term]]
         variance = own.mT @ covariance @ own
@@ -132,13 +135,15 @@ class Curves:
 
     def logits(self, table: np.ndarray, species: Tensor | None = None) -> Tensor:
         """Beyond the range seen in training, a curve goes on falling, but never rises."""
-        rows = torch.from_numpy(table)
         weights, bias = (self.weights, self.bias) if species is None else (self.weights[:, species], self.bias[species])
-        logits = self.terms(rows) @ weights
-        beyond = self.terms.is_beyond(rows)
-        if beyond.any():
-            logits[beyond] = logits[beyond].minimum(self.terms(rows[beyond], beyond=1.0) @ weights)
-        return logits.add_(bias)
+        logits = torch.empty(len(table), len(bias))
+        for part in slices(len(table), _ROWS_AT_ONCE):
+            rows = torch.from_numpy(table[part])
+            own = torch.addmm(bias, self.terms(rows), weights, out=logits[part])
+            beyond = self.terms.is_beyond(rows)
+            if beyond.any():
+                own[beyond] = own[beyond].minimum(torch.addmm(bias, self.terms(rows[beyond], beyond=1.0), weights))
+        return logits
 
 
 def save_curves(path: Path, several: list[Curves]) -> None:
