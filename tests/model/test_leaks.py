@@ -36,8 +36,8 @@ def test_validation_labels_reach_neither_inputs_nor_weights(world, table_store, 
     surveys = world.pa if kind == "pa" else geolabel.aggregate(world.po)
     scale, inputs = Network.scale, defaultdict(list)
 
-    def spy(self, raw, **options):
-        batch = scale(self, raw, **options)
+    def spy(self, *arguments):
+        batch = scale(self, *arguments)
         if not (tmp_path / name / "predictors.parquet").exists():  # after that, held-out labels become evidence
             inputs[name].append([batch.table, batch.neighbors, batch.labels if self.training else None])
         return batch

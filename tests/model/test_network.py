@@ -139,13 +139,15 @@ def test_cubes_of_other_shapes_are_used_whole(shape):
 
 def test_the_table_encoder_computes_what_tabm_does():
     torch.manual_seed(0)
-    encoder, table = TableEncoder(7, 2, TableSettings(members=3, width=16, embedding=4)).eval(), torch.randn(20, 7)
+    encoder = TableEncoder(7, 2, TableSettings(members=3, width=16, embedding=4)).eval()
     for weight in encoder.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
-    table = table.clamp(-2.42, 2.42)
-    rows = torch.cat([encoder.embeddings(table[:, :5]).flatten(1), table[:, 5:]], dim=1)
-    expected = encoder.backbone(rows[:, None].expand(-1, 3, -1))
-    torch.testing.assert_close(encoder(table), expected)
+    table, own = torch.randn(20, 7).clamp(-2.42, 2.42), encoder.embeddings
+    rows = torch.cat([own.linear(own.periodic(table[:, :5])).relu().flatten(1), table[:, 5:]], dim=1)
+    found, expected = encoder(table), encoder.backbone(rows[:, None].expand(-1, 3, -1))
+    torch.testing.assert_close(found, expected)
+    slopes = (torch.autograd.grad(each.square().mean(), list(encoder.parameters())) for each in (found, expected))
+    torch.testing.assert_close(*slopes, atol=1e-4, rtol=1e-4)
     encoder.settle(torch.float32)
     torch.testing.assert_close(encoder(table), expected, atol=2e-3, rtol=1e-3)
 

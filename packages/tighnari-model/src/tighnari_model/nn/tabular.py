@@ -1,16 +1,15 @@
 """TabM, as an encoder of a table's row into one token per ensemble member."""
 
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tighnari_model.config import TableSettings
+from tighnari_model.nn.embedding import Embeddings, TabulatedEmbeddings
 
 _MASKS = 1 << 17
-_REACH, _STEPS = 2.5, 512  # `TableScaler` gives no number beyond 2.42
 
 
 class Dropout(nn.Dropout):
@@ -37,17 +36,14 @@ class TableEncoder(nn.Module):
     """
 
     def __init__(self, columns: int, flags: int, config: TableSettings) -> None:
-        from rtdl_num_embeddings import PeriodicEmbeddings  # slow to import, and some models have no network
-        from tabm import make_tabm_backbone
+        from tabm import make_tabm_backbone  # slow to import, and some models have no network
 
         super().__init__()
         self.members, each = config.members, config.embedding or 1
         self.numbers = columns - flags
-        self.embeddings: nn.Module = nn.Identity()
+        self.embeddings: nn.Module | None = None
         if config.embedding and self.numbers:
-            self.embeddings = PeriodicEmbeddings(
-                self.numbers, each, n_frequencies=16, frequency_init_scale=0.06, lite=False
-            )
+            self.embeddings = Embeddings(self.numbers, each)
         self.backbone = make_tabm_backbone(
             d_in=self.numbers * each + flags,
             n_blocks=config.blocks,
@@ -66,7 +62,8 @@ class TableEncoder(nn.Module):
         autocasting = not table.is_meta and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if autocasting else table.dtype
         numbers, flags = table.tensor_split([self.numbers], dim=1)
-        rows = torch.cat([self.embeddings(numbers).flatten(1).to(dtype), flags.to(dtype)], dim=1)[:, None]
+        embedded = numbers.to(dtype) if self.embeddings is None else self.embeddings(numbers, dtype)
+        rows = torch.cat([embedded, flags.to(dtype)], dim=1)[:, None]
         for layer, _, dropout in self.backbone.blocks:
             mixed = functional.linear(rows * layer.r.to(dtype), layer.weight)
             rows = dropout(torch.addcmul(layer.bias.to(dtype), mixed, layer.s.to(dtype)).relu_())
@@ -75,30 +72,5 @@ class TableEncoder(nn.Module):
     def settle(self, dtype: torch.dtype) -> None:
         """For prediction alone: do once what is the same for every row."""
         self.backbone.to(dtype)
-        if not isinstance(self.embeddings, nn.Identity):
+        if isinstance(self.embeddings, Embeddings):
             self.embeddings = TabulatedEmbeddings(self.embeddings, self.numbers)
-
-
-class TabulatedEmbeddings(nn.Module):
-    """Periodic embeddings of scaled numbers, interpolated from a table in a fifth of the time.
-
-    (batch, columns) -> (batch, columns, width)
-    """
-
-    table: Tensor
-
-    @torch.no_grad()
-    def __init__(self, periodic: Any, columns: int) -> None:
-        super().__init__()
-        steps = torch.linspace(-_REACH, _REACH, _STEPS + 1)[:, None].expand(-1, columns)
-        smooth = periodic.linear(periodic.periodic(steps))  # the ReLU's corner would not interpolate well
-        self.register_buffer("table", smooth.transpose(0, 1).flatten(0, 1))
-
-    def forward(self, numbers: Tensor) -> Tensor:
-        position = (numbers + _REACH) * (_STEPS / (2 * _REACH))
-        share = position.frac()
-        below = position.long() + torch.arange(0, len(self.table), _STEPS + 1, device=numbers.device)
-        ends = torch.stack([below, below + 1], dim=2).view(-1, 2)
-        shares = torch.stack([1 - share, share], dim=2).view(-1, 2)
-        found = functional.embedding_bag(ends, self.table, mode="sum", per_sample_weights=shares)
-        return found.relu_().unflatten(0, numbers.shape)
