@@ -44,13 +44,14 @@ class Prediction:
         model, features = self.query.model, self.query.features(rows)
         usable = np.flatnonzero(features.has_predictors)
         sites = model.sites(self.query.places[rows[usable]], features.take(usable), self.outlook)
-        values = np.full((len(columns), len(rows)), np.nan, np.float32)
+        values = np.empty((len(columns), len(rows)), np.float32)
+        values[:, ~features.has_predictors] = np.nan
 
         def answer_all() -> pl.DataFrame:
             lists = [pl.Series("species", [], pl.List(model.vocabulary.dtype))]
             for answer in model.answers(self.ensemble, sites, lists=True):
                 assert answer.listed is not None
-                values[:, usable[answer.rows]] = answer.values.T[columns]
+                values.T[usable[answer.rows]] = answer.values.take(columns, axis=1)
                 lists.append(geolabel.Labels.from_mask(answer.listed, model.vocabulary).column())
             return pl.concat(lists).to_frame()
 

@@ -37,6 +37,7 @@ class Kriged(Member):
         else:
             plots = thin(self.folder.training_rows(self.folder.lead_name, fold), _MOST_ROWS)
             self.kriging = Kriging.fit(self.ordination, self._surveyed(features, plots))
+            del self.ordination  # which holds the records' dense labels
 
     def _ordinate(self, features: Features, fold: int | None) -> Ordination:
         rows = thin(self.folder.training_rows(self.set_name, fold), _MOST_ROWS)
