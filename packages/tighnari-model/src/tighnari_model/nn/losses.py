@@ -37,7 +37,7 @@ class _CrossEntropy(torch.autograd.Function):
                 slopes[rows] = r.mul_(p.neg_().add_(1))
                 total -= torch.lerp(missed.log_(), found.log_(), label).sum()
         context.save_for_backward(slopes, noticed_slopes)
-        return total
+        return total.clone()  # compiled, torch 2.11 gives no gradient to a result that was changed in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
