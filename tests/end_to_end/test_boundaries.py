@@ -87,9 +87,10 @@ def test_only_geography_asks_for_geometry():
             "polars numba scipy sklearn pandas pyproj rasterio matplotlib imagecodecs",
         ),
         ("tighnari_model.commands.prepare", "torch"),
+        ("tighnari_model.commands.predict", "numba scipy sklearn pyproj rasterio shapely matplotlib timm"),
         ("geolabel.cli, tighnari_model.cli", "numpy polars pyarrow torch"),
     ],
-    ids=["training", "prepare", "help"],
+    ids=["training", "prepare", "predict", "help"],
 )
 def test_the_core_and_the_help_load_without_heavy_libraries(modules, absent):
     code = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); import {modules}"

@@ -70,7 +70,7 @@ def test_regressions_equal_scikit_learns_and_leave_the_rarest_constant():
     weights, bias = regress(torch.from_numpy(x), torch.from_numpy(y), least_presences=3)
     assert not weights[:, 0].any() and bias[0].sigmoid() == pytest.approx(2 / 300)
     for species in range(1, 4):
-        theirs = LogisticRegression(C=2.5, tol=1e-8).fit(x.astype(float), y[:, species])
+        theirs = LogisticRegression(alpha=0.4, tol=1e-8).fit(x.astype(float), y[:, species])
         np.testing.assert_allclose(weights[:, species], theirs.coef_[0], atol=0.01)
         assert bias[species] == pytest.approx(theirs.intercept_[0], abs=0.01)
 

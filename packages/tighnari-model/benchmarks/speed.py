@@ -16,7 +16,7 @@ import time
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
-from multiprocessing import Pool
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -145,7 +145,7 @@ def plain_packing(folder, count):
         for name, shape in SHAPES.items()
     ]
     torch.set_num_threads(1)
-    with Pool(thread_count(None)) as pool:
+    with get_context("fork" if sys.platform == "linux" else None).Pool(thread_count(None)) as pool:  # the quickest
         for first in range(0, count, 2048):
             for row, arrays in enumerate(
                 pool.starmap(read_files, [(folder, row) for row in range(first, min(first + 2048, count))]), first

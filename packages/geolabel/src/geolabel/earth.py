@@ -1,15 +1,14 @@
 """The WGS84 ellipsoid: radii, Earth-centred coordinates, geodesic lengths and reprojection."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import polars as pl
+lazy import pyproj
+lazy from pyproj import CRS, Transformer
 
 from geolabel.support.errors import InputError
-
-if TYPE_CHECKING:
-    import polars as pl
-    from pyproj import CRS, Transformer
 
 A = 6378137.0
 E2 = (2 - 1 / 298.257223563) / 298.257223563
@@ -73,9 +72,7 @@ def distance_km(a: np.ndarray, b: np.ndarray, *, exact: bool = True) -> np.ndarr
     if not exact:
         metres[long] = 2 * A * np.arcsin(np.sqrt(chord2[long]) / (2 * A + 1e-6))
     elif long.any():
-        from pyproj import Geod
-
-        metres[long] = Geod(ellps="WGS84").inv(*_degrees(a[long]), *_degrees(b[long]))[2]
+        metres[long] = pyproj.Geod(ellps="WGS84").inv(*_degrees(a[long]), *_degrees(b[long]))[2]
     return metres / 1000
 
 
@@ -85,16 +82,12 @@ def _degrees(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @lru_cache(64)
-def _named_crs(name: str) -> "CRS":
-    import pyproj
-
+def _named_crs(name: str) -> CRS:
     return pyproj.CRS.from_user_input(name)
 
 
-def parse_crs(crs: object) -> "CRS":
+def parse_crs(crs: object) -> CRS:
     """A CRS from anything that PROJ knows."""
-    import pyproj
-
     try:
         return _named_crs(crs) if isinstance(crs, str) else pyproj.CRS.from_user_input(crs)
     except pyproj.exceptions.CRSError:
@@ -102,9 +95,7 @@ def parse_crs(crs: object) -> "CRS":
 
 
 @lru_cache(64)
-def _transformer(source: "CRS", target: "CRS") -> "Transformer":
-    import pyproj
-
+def _transformer(source: CRS, target: CRS) -> Transformer:
     try:
         return pyproj.Transformer.from_crs(source, target, always_xy=True)
     except pyproj.exceptions.ProjError:
@@ -159,12 +150,12 @@ def lon_span(wests: np.ndarray, easts: np.ndarray) -> tuple[float, float]:
     return float(wests[0]), float(min(reached[-1], wests[0] + 360))
 
 
-def points_of(table: "pl.DataFrame") -> np.ndarray:
+def points_of(table: pl.DataFrame) -> np.ndarray:
     """A table's Earth-centred coordinates."""
     return cartesian(table["lon"].to_numpy(), table["lat"].to_numpy())
 
 
-def block_of(table: "pl.DataFrame", block_km: float) -> np.ndarray:
+def block_of(table: pl.DataFrame, block_km: float) -> np.ndarray:
     """Each survey's block. Bands of latitude are cut into a whole number of nearly square blocks."""
     height = block_km / KM_PER_DEGREE
     band = np.floor((table["lat"].to_numpy() + 90) / height)

@@ -1,16 +1,13 @@
 """Species lists as integer arrays, and back."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+lazy from scipy.sparse import csr_array, csr_matrix
 
 from geolabel.support.errors import InputError
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -67,7 +64,7 @@ class Labels:
     vocabulary: pl.Series
 
     @classmethod
-    def of(cls, table: pl.DataFrame) -> "Labels":
+    def of(cls, table: pl.DataFrame) -> Labels:
         """The labels in a survey table's `species` column."""
         if "species" not in table.columns:
             raise InputError("the table has no species")
@@ -82,7 +79,7 @@ class Labels:
         return cls(offsets, positions(keys, vocabulary).to_numpy(writable=True), vocabulary)
 
     @classmethod
-    def from_mask(cls, mask: np.ndarray, vocabulary: pl.Series) -> "Labels":
+    def from_mask(cls, mask: np.ndarray, vocabulary: pl.Series) -> Labels:
         """The labels in a boolean matrix of shape (survey, species)."""
         return cls(offsets_of(mask.sum(axis=1)), np.flatnonzero(mask) % mask.shape[1], vocabulary)
 
@@ -96,10 +93,8 @@ class Labels:
         """The number of surveys that hold each species."""
         return np.bincount(self.codes, minlength=len(self.vocabulary))
 
-    def matrix(self) -> "csr_array":
+    def matrix(self) -> csr_array:
         """A sparse matrix of ones, with a row per survey and a column per species."""
-        from scipy.sparse import csr_array, csr_matrix
-
         shape = (len(self.offsets) - 1, len(self.vocabulary))
         # csr_matrix narrows the indices to 32 bits where they fit, which scikit-learn requires.
         return csr_array(csr_matrix((np.ones(len(self.codes), np.int32), self.codes, self.offsets), shape))

@@ -72,7 +72,7 @@ class Reader:
         self.options = options
         self.seen: list[str] = []
 
-    def __enter__(self) -> "Reader":
+    def __enter__(self) -> Reader:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+lazy from distributed import KilledWorker, as_completed
 
 from geolabel.io import grouping, records, sources, writers
 from geolabel.io.records import Kind, Tally
@@ -36,7 +37,7 @@ class Shards:
         self.source, self.kind, self.reader = source, kind, reader
         self.scheduler, self.threads = scheduler, threads
 
-    def __enter__(self) -> "Shards":
+    def __enter__(self) -> Shards:
         pieces = _pieces(self.source)
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="geolabel-")))
@@ -52,8 +53,6 @@ class Shards:
 
     def map(self, task: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> list[Any]:
         """The results of `function(*arguments)` on the workers, for each of `calls`."""
-        from distributed import KilledWorker, as_completed
-
         futures = [self.client.submit(function, *arguments, pure=False) for arguments in calls]
         results = {}
         try:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+lazy from affine import Affine
 
 from geolabel.earth import WGS84, parse_crs
 from geolabel.labels import Labels, list_column
@@ -13,6 +14,8 @@ from geolabel.support.files import check_writable, whole
 from geolabel.support.options import FilePath
 from geolabel.support.parallel import imap, slices
 from geolabel.surveys import Surveys, provenance
+lazy from geolabel.rasters.cells import Grid
+lazy from geolabel.rasters.writing import write_raster
 
 FIELDS_KM = {"temperature": 400, "rainfall": 250, "soil": 40, "canopy": 4, "greenness": 6}
 """Each environmental field, and its typical wavelength."""
@@ -159,11 +162,6 @@ def simulate(
 
 def _write_rasters(world: World, points: np.ndarray, folder: Path) -> None:
     """Write a GeoTIFF of each field over all `points`, with a sea to the west of them."""
-    from affine import Affine
-
-    from geolabel.rasters.cells import Grid
-    from geolabel.rasters.writing import write_raster
-
     west, south = np.minimum(points.min(axis=0), [_WEST, _SOUTH]).round(1) - [0.6, 0.1]
     east, north = np.maximum(points.max(axis=0), [_EAST, _NORTH]).round(1) + 0.1
     lon = np.arange(west + _CELL_DEGREES / 2, east, _CELL_DEGREES)

@@ -5,20 +5,18 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy import geopandas
+lazy import pandas
+lazy from scipy.sparse import csr_array
 
 from geolabel.io import writers
 from geolabel.labels import Labels, flatten
 from geolabel.support.errors import InputError
 from geolabel.support.options import FilePath
-
-if TYPE_CHECKING:
-    import geopandas
-    import pandas
-    from scipy.sparse import csr_array
 
 
 class Surveys:
@@ -59,16 +57,16 @@ class Surveys:
         """Longitude and latitude, of shape (surveys, 2): the `X` of `VoteClassifier` and `BlockKFold`."""
         return self.table.select("lon", "lat").to_numpy()
 
-    def to_sparse(self) -> tuple["csr_array", list[Any]]:
+    def to_sparse(self) -> tuple[csr_array, list[Any]]:
         """A 0/1 matrix with a row per survey, and the sorted species that name its columns."""
         labels = Labels.of(self.table)
         return labels.matrix(), labels.vocabulary.to_list()
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """The rows as a pandas frame."""
         return self.table.to_pandas()
 
-    def to_geopandas(self) -> "geopandas.GeoDataFrame":
+    def to_geopandas(self) -> geopandas.GeoDataFrame:
         """The rows as WGS84 points."""
         return writers.geo_frame(self.table)
 

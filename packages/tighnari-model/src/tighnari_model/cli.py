@@ -8,6 +8,9 @@ from geolabel.support.console import READING, CommandLine, Options
 from typer import Argument, Option
 
 from tighnari_model.process import own_the_process
+lazy from tighnari_model.members import titles_of
+lazy from tighnari_model.model_folder import ModelFolder
+lazy from tighnari_model.reporting.run_page import f1_rows
 
 cli = CommandLine(
     "tighnari-model",
@@ -47,10 +50,6 @@ Threads = Annotated[int | None, Option(min=1, help="By default, every core.")]
 
 def _submitted(result: Any, options: Options) -> None:
     if isinstance(result, dict):
-        from tighnari_model.members import titles_of
-        from tighnari_model.model_folder import ModelFolder
-        from tighnari_model.reporting.run_page import f1_rows
-
         titles = titles_of(ModelFolder.open(options["output"] / "model"))
 
         for name, *figures in [["F1 on simulated data", "all", "near", "far"], *f1_rows(result, titles)]:

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from geolabel.support.errors import InputError, require_range
 
-T = TypeVar("T")
 Modality = Literal["image", "series", "table"]
 
 
@@ -159,7 +158,7 @@ class Config:
             raise InputError("decoding.far_thresholds must be a low and a high")
 
 
-def overlay(base: T, settings: Mapping[str, Any], prefix: str = "") -> T:
+def overlay[T](base: T, settings: Mapping[str, Any], prefix: str = "") -> T:
     """`base` with nested `settings` in place of its own. Unknown keys and wrong types are errors."""
     known, changes = {item.name: item for item in fields(base)}, {}  # type: ignore[arg-type]
     if not isinstance(settings, Mapping):

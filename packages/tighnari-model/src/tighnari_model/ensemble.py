@@ -45,7 +45,7 @@ class Ensemble:
 
         return Question(scores, sites.distance_km[rows], self.only)
 
-    def of_fold(self, fold: int) -> "Ensemble":
+    def of_fold(self, fold: int) -> Ensemble:
         members = {name: member.of_fold(fold) for name, member in self.members.items()}
         return replace(self, members=members, intensity=self.intensity and self.intensity.of_fold(fold))
 

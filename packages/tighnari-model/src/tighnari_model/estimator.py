@@ -50,7 +50,7 @@ class SpeciesClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.preset, self.config, self.categorical, self.seed, self.threads = preset, config, categorical, seed, threads
 
-    def fit(self, X: Any, y: Any) -> "SpeciesClassifier":
+    def fit(self, X: Any, y: Any) -> SpeciesClassifier:
         places, features, self.columns_ = _split(X)
         present = self._presences(y)
         if present.shape[0] != features.height:

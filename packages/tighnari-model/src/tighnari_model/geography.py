@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import geolabel
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from geolabel import SurveyIndex, Surveys
 from geolabel.support.errors import InputError, name_of
 from geolabel.support.options import Source, Strategy
+lazy from geolabel import Stack
 
 from tighnari_model.config import GeographySettings
 from tighnari_model.data.blanks import check_most_have_predictors
@@ -19,9 +20,6 @@ from tighnari_model.data.store import PLACE
 from tighnari_model.data.tables import split
 from tighnari_model.decoders.base import VoteRule
 from tighnari_model.model_folder import ModelFolder
-
-if TYPE_CHECKING:
-    from geolabel import Stack
 
 log = logging.getLogger(__name__)
 _LEAST_BLOCKS_PER_FOLD = 6
@@ -78,12 +76,12 @@ def moved_ids(a: pl.DataFrame, b: pl.DataFrame) -> pl.Series:
     return geolabel.moved_ids(a, b)
 
 
-def background(rasters: "Stack", area: Source, seed: int, count: int = 10_000) -> Surveys:
+def background(rasters: Stack, area: Source, seed: int, count: int = 10_000) -> Surveys:
     """Sites drawn evenly over the part of an area where the rasters have data."""
     return geolabel.background(rasters, area=area, n=count, seed=seed)
 
 
-def extent_on(rasters: "Stack", surveys: pl.DataFrame, margin: float = 0.0) -> tuple[float, float, float, float]:
+def extent_on(rasters: Stack, surveys: pl.DataFrame, margin: float = 0.0) -> tuple[float, float, float, float]:
     """West, south, east and north of the surveys that lie on the rasters, widened by a share of the longer side."""
     sample = surveys.gather_every(surveys.height // 200_000 + 1)
     on_rasters = np.isfinite(rasters.at(sample["lon"], sample["lat"])).sum(axis=1) > 0
@@ -101,7 +99,7 @@ def extent_on(rasters: "Stack", surveys: pl.DataFrame, margin: float = 0.0) -> t
     return (west + 180) % 360 - 180, south, (west + width + 180) % 360 - 180, north
 
 
-def likely_mapped(rasters: "Stack", surveys: pl.DataFrame, seed: int) -> Surveys:
+def likely_mapped(rasters: Stack, surveys: pl.DataFrame, seed: int) -> Surveys:
     """Sites in the surveys' extent whose environments are among theirs. Elsewhere a map has little to decide."""
     sites = background(rasters, extent_on(rasters, surveys), seed, count=5000).table
     sample = surveys.gather_every(surveys.height // 20_000 + 1)
@@ -119,7 +117,7 @@ def blocks(surveys: pl.DataFrame, block_km: float) -> np.ndarray:
 
 
 def with_folds(
-    surveys: Surveys, config: GeographySettings, seed: int, *, like: Source | None, rasters: "Stack | None"
+    surveys: Surveys, config: GeographySettings, seed: int, *, like: Source | None, rasters: Stack | None
 ) -> tuple[Surveys, dict[str, Any]]:
     """The surveys with `fold` and `buffer_of`, and how those were made. Folds that the surveys bring are kept.
 
@@ -160,7 +158,7 @@ def _fitting_sizes(table: pl.DataFrame, config: GeographySettings) -> tuple[floa
     return block_km, buffer_km
 
 
-def _one_place_a_cell(places: pl.DataFrame, rasters: "Stack", config: GeographySettings) -> pl.DataFrame:
+def _one_place_a_cell(places: pl.DataFrame, rasters: Stack, config: GeographySettings) -> pl.DataFrame:
     """Each survey moved to the first in its cell, of the coarsest layer that leaves enough cells for the folds."""
     grids = sorted({layer.raster.grid for layer in rasters.layers}, key=lambda grid: -grid.typical_km2)
     for grid in grids:

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import TypeVar
 
 import torch
 from geolabel.support.errors import InputError
@@ -16,8 +15,6 @@ from torch import distributed
 
 from tighnari_model.config import RuntimeSettings
 
-A = TypeVar("A")
-B = TypeVar("B")
 _TILE_CELLS = 1 << 18
 _MOST_WORKERS = 5  # each takes memory, and waits for the interpreter
 _worker = threading.local()
@@ -128,7 +125,9 @@ def worker_count(items: int, threads: int, *, spare: bool = True) -> int:
     return min(workers + 1, _MOST_WORKERS) if spare and left_over and full_rounds < 3 else workers
 
 
-def side_by_side(work: Callable[[A], B], items: Sequence[A], task: str | None, *, alone: bool = False) -> Iterator[B]:
+def side_by_side[A, B](
+    work: Callable[[A], B], items: Sequence[A], task: str | None, *, alone: bool = False
+) -> Iterator[B]:
     """Like `map`, on workers that share out the threads, which suits small operations. Or else each runs `alone`.
 
     Called from such a worker, it is a plain `map`.

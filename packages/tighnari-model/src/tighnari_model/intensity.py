@@ -36,7 +36,7 @@ class Intensity:
     """One for each fold. Each one's logit is 0 where fading starts."""
 
     @classmethod
-    def fit(cls, folder: ModelFolder, features: Features) -> "Intensity":
+    def fit(cls, folder: ModelFolder, features: Features) -> Intensity:
         """The more species there are, the more their total tells of observers, so the less of it is kept."""
         diversity = effective_species(folder.lead_labels.frequencies(len(folder.vocabulary)))
         faded_share = float(np.clip((FEW_SPECIES / diversity) ** 4, _LOWEST_CAP, 1))
@@ -62,13 +62,13 @@ class Intensity:
         logits = torch.stack([curves.logits(features.table[rows]) for curves in self.curves])
         return logits.mean(dim=0).clamp(max=0).exp()
 
-    def of_fold(self, fold: int) -> "Intensity":
+    def of_fold(self, fold: int) -> Intensity:
         return Intensity([self.curves[fold]])
 
     def save(self, folder: ModelFolder) -> None:
         save_curves(folder.path / "intensity.safetensors", self.curves)
 
     @classmethod
-    def load(cls, folder: ModelFolder) -> "Intensity | None":
+    def load(cls, folder: ModelFolder) -> Intensity | None:
         """None for a model that was trained without background."""
         return cls(load_curves(folder.path / "intensity.safetensors")) if folder.has("background") else None

@@ -45,7 +45,7 @@ class Query:
         set_name: str = "sites",
         trust: Collection[str] = (),
         reader: geolabel.Reader | None = None,
-    ) -> "Query":
+    ) -> Query:
         """The `sites`, or else those that the store holds."""
         folder, sites = model.folder, predictors.packed.surveys(set_name) if sites is None else sites
         if sites is None:
@@ -86,7 +86,7 @@ class Oddities:
     inapplicable: int = 0
     unseen_classes: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Oddities") -> None:
+    def add(self, other: Oddities) -> None:
         self.answered += other.answered
         self.blank += other.blank
         self.inapplicable += other.inapplicable

@@ -27,7 +27,7 @@ class Reference:
     table: np.ndarray
 
     @classmethod
-    def of(cls, folder: ModelFolder, features: Features) -> "Reference":
+    def of(cls, folder: ModelFolder, features: Features) -> Reference:
         places, rows = [], []
         for name, surveys in folder.sampled_sets.items():
             own = thin(np.arange(len(surveys)), _MOST_ROWS_OF_A_SET)
@@ -43,7 +43,7 @@ class Reference:
         geolabel.write_table(self.places.hstack(inputs), self.folder.path / FILE)
 
     @classmethod
-    def load(cls, folder: ModelFolder) -> "Reference | None":
+    def load(cls, folder: ModelFolder) -> Reference | None:
         """None for an exported model, and for format version 1."""
         if FILE not in folder.manifest["files"]:
             return None

@@ -16,6 +16,7 @@ from geolabel.support.errors import InputError, require_range
 from geolabel.support.files import check_output, whole
 from geolabel.support.options import FilePath, ReadOptions, Source, Strategy
 from geolabel.surveys import Surveys, deliver, provenance
+lazy from geolabel.aggregation.tiles import Tiled
 
 
 def aggregate(
@@ -78,8 +79,6 @@ def aggregate(
         if scheduler is None:
             merger: Merger = InMemory(records, options, patch, threads)
         else:
-            from geolabel.aggregation.tiles import Tiled
-
             merger = stack.enter_context(Tiled(records, options, patch, scheduler, threads))
         chosen = merger.choose(strategy, rare_below)
         origin = provenance("aggregate", parameters, records=merger.digest)

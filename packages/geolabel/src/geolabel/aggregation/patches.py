@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+lazy import shapely
 
 from geolabel import earth
 from geolabel.aggregation import kernels
@@ -61,8 +62,6 @@ class Patch:
 
     def footprints(self, table: pl.DataFrame) -> np.ndarray:
         """The patches as WGS84 polygons, cut in two where they cross the antimeridian."""
-        import shapely
-
         x, y = self.plane(table)
         half_x, half_y = self.halves(y)
         xs = x[:, None] + half_x[:, None] * np.array([-1, 1, 1, -1])

@@ -55,7 +55,7 @@ class Tiled:
         self.patch, self.reader = patch, Reader(options)
         self.shards = shards.Shards(records, "mergeable", self.reader, scheduler, threads)
 
-    def __enter__(self) -> "Tiled":
+    def __enter__(self) -> Tiled:
         with ExitStack() as stack:
             stack.enter_context(self.shards)
             self.reader.check_columns()

@@ -4,6 +4,7 @@ import re
 from datetime import date, datetime, timedelta
 
 import polars as pl
+lazy from dateutil import parser
 
 from geolabel.io import values
 from geolabel.support.errors import InputError
@@ -105,8 +106,6 @@ def _day_first(written: list[str], column: str, order: str | None) -> bool:
 
 
 def _parse(cell: str, column: str, day_first: bool) -> int:
-    from dateutil import parser
-
     if re.fullmatch(r"\d{5}(\.\d+)?", cell):  # a spreadsheet's count of days
         day = date(1899, 12, 30) + timedelta(int(cell[:5]))
     elif not re.search(r"\d{4}", cell):
@@ -114,7 +113,7 @@ def _parse(cell: str, column: str, day_first: bool) -> int:
     else:
         try:
             day = parser.parse(cell, dayfirst=day_first, default=datetime(1, 1, 1), ignoretz=True)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise InputError(f"{cell[:60]!r} in column {column!r} is not a date: write 2024-02-01") from None
     if day.year < _FIRST_YEAR:
         raise InputError(f"{cell[:60]!r} in column {column!r} is not a date: write 2024-02-01")

@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+lazy import chardet
+
 from geolabel.io.columns import header_score, named_roles
 from geolabel.support.errors import InputError
 from geolabel.support.options import ReadOptions
@@ -39,8 +41,6 @@ def as_utf8(path: Path, scratch: Path) -> Path:
         sample = next((block + file.readline(MAX_LINE_BYTES) for block in blocks if not block.isascii()), b"")
     if not sample:
         return path
-    import chardet
-
     encoding = chardet.detect(sample, max_bytes=len(sample), include_encodings=ENCODINGS, compat_names=False)[
         "encoding"
     ]

@@ -45,7 +45,7 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.read += other.read
         self.dropped += other.dropped
         self.notes += [note for note in other.notes if note not in self.notes]

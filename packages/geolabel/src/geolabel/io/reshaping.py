@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import polars as pl
+lazy import geopandas
 
 from geolabel.io import columns, names, tables, values
 from geolabel.io.tables import RawTable
@@ -26,8 +27,6 @@ def reshape(table: RawTable, options: ReadOptions) -> RawTable:
 
 
 def _from_wkt(table: RawTable, name: str, crs: str | None) -> RawTable:
-    import geopandas
-
     cells = table.load(filter(None, table.names))
     text = values.text(cells[name]).str.replace(r"(?i)^SRID=\d+;", "")
     text = values.blank(text, values.is_missing(text))

@@ -10,6 +10,9 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+lazy import geopandas
+lazy import pandas
+lazy import pyogrio
 
 from geolabel.earth import WGS84
 from geolabel.io.writers import read_provenance
@@ -85,8 +88,6 @@ def from_frame(frame: Any) -> RawTable:
         frame = frame.collect()
     if isinstance(frame, pl.DataFrame):
         return from_columns(frame.columns, frame)
-    import pandas
-
     if not isinstance(frame, pandas.DataFrame):
         raise InputError("expected a path, a Polars or pandas frame, or a GeoDataFrame")
     if any(name is not None and name not in frame.columns for name in frame.index.names):
@@ -131,7 +132,7 @@ def _is_plain(dtype: pl.DataType) -> bool:
 def _series(column: Any) -> pl.Series:
     try:
         return pl.Series(pa.array(column, from_pandas=True))
-    except (pa.ArrowException, OverflowError):  # numbers and text in one column
+    except pa.ArrowException, OverflowError:  # numbers and text in one column
         return pl.Series(pa.array(column.astype("string")))
 
 
@@ -155,8 +156,6 @@ def _geo_metadata(path: Path) -> dict[str, Any]:
 
 
 def _geoparquet(scan: pl.LazyFrame, geo: dict[str, Any]) -> RawTable:
-    import geopandas
-
     name = geo["primary_column"]
     encoding, crs = geo["columns"][name].get("encoding", "WKB"), geo["columns"][name].get("crs", WGS84)
     frame = scan.with_columns(pl.col(name).ext.storage()).collect()
@@ -178,13 +177,9 @@ def is_vector(path: Path) -> bool:
 def read_vector(path: Path, layer: str | None) -> Any:
     """One layer of a GIS file, or a GeoParquet file, as a GeoDataFrame."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        import geopandas
-
         if not _geo_metadata(path):
             raise InputError("it is Parquet without geometry")
         return geopandas.read_parquet(path)
-    import pyogrio
-
     layers = [name for name, geometry in pyogrio.list_layers(path) if geometry]
     if len(layers) > 1 and layer not in layers:
         raise InputError(f"name the layer to read with --layer; it holds {listing(layers)}")

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+lazy import fastexcel
+lazy from fastexcel import FastExcelError
 
 from geolabel.io import dialects, margins, tables
 from geolabel.io.tables import RawTable
@@ -21,8 +23,6 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 def open_sheets(path: Path, options: ReadOptions) -> dict[str, RawTable]:
     """The sheets that are not empty, by name, or only the one that `layer` names."""
-    import fastexcel
-
     if zipfile.is_zipfile(path):
         check_zip(path)
     sheets = {}
@@ -65,8 +65,6 @@ def _sheet(book: Any, name: str, top: list[list[str]], options: ReadOptions) -> 
 
 @contextmanager
 def _workbook_errors() -> Iterator[None]:
-    from fastexcel import FastExcelError
-
     logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
     try:
         yield

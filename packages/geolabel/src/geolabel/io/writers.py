@@ -5,20 +5,19 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
+lazy import geopandas
+lazy import pyogrio
 
 from geolabel.earth import WGS84
 from geolabel.io import lists
 from geolabel.support.errors import InputError
 from geolabel.support.files import check_output, whole
 from geolabel.support.options import FilePath
-
-if TYPE_CHECKING:
-    import geopandas
 
 FORMAT_VERSION = 1
 METADATA_KEY = "geolabel"
@@ -61,10 +60,8 @@ def _write_csv(chunks: Iterable[pl.DataFrame], path: Path) -> None:
             table.write_csv(file, include_header=chunk is first)
 
 
-def geo_frame(table: pl.DataFrame, shapes: Shapes | None = None) -> "geopandas.GeoDataFrame":
+def geo_frame(table: pl.DataFrame, shapes: Shapes | None = None) -> geopandas.GeoDataFrame:
     """The table with WGS84 geometry."""
-    import geopandas
-
     geometry = shapes(table) if shapes else geopandas.points_from_xy(table["lon"], table["lat"])
     frame = table.to_pandas()
     for column in table:
@@ -73,9 +70,7 @@ def geo_frame(table: pl.DataFrame, shapes: Shapes | None = None) -> "geopandas.G
     return geopandas.GeoDataFrame(frame, geometry=geometry, crs=WGS84)
 
 
-def _write_vector(frame: "geopandas.GeoDataFrame", path: Path) -> None:
-    import pyogrio
-
+def _write_vector(frame: geopandas.GeoDataFrame, path: Path) -> None:
     # A GeoPackage otherwise holds the time of writing. Version 1.2 opens without warnings in older GIS.
     pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": "2000-01-01T00:00:00.000Z"})
     options = {"VERSION": "1.2"} if path.suffix.lower() == ".gpkg" else {"SIGNIFICANT_FIGURES": "17"}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+lazy from scipy.spatial import KDTree
 
 from geolabel import earth
 from geolabel.labels import comparable, run_starts
@@ -34,8 +35,6 @@ class Nearest:
     """
 
     def __init__(self, points: np.ndarray, k: int) -> None:
-        from scipy.spatial import KDTree
-
         self.points, self.k = points, min(k, len(points))
         self.rows = np.arange(len(points))
         xs = np.sort(points[:, 0])

@@ -16,6 +16,7 @@ from geolabel.support.files import check_output
 from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.support.parallel import imap, together
 from geolabel.surveys import Surveys, deliver, provenance
+lazy from geolabel.shards import Shards
 
 
 class Job(Protocol):
@@ -92,8 +93,6 @@ def run(
             known, places = together([read_surveys, lambda: reader.read(sites, "sites")], threads)
             chunks, glimpse = annotate(job, places.table, threads), places.table
         else:
-            from geolabel.shards import Shards
-
             known = read_surveys()
             places = stack.enter_context(Shards(sites, "sites", reader, scheduler, threads))
             chunks = places.transform(job.command.capitalize(), partial(annotate, job, threads=1))

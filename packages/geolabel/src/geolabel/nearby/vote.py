@@ -13,6 +13,7 @@ from geolabel.support.errors import require_range
 from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.support.parallel import slices
 from geolabel.surveys import Surveys
+lazy from geolabel.nearby.kernels import weighted_means
 
 
 def vote(
@@ -61,8 +62,6 @@ class Ballot:
 
     def count(self, points: np.ndarray, own: np.ndarray | None, min_share: float) -> tuple[Labels, np.ndarray]:
         """The species above `min_share` at each point, and their shares."""
-        from geolabel.nearby.kernels import weighted_means
-
         rows = self.nearest.query(points, own)
         voters = rows >= 0
         weights = distance_weights(self.nearest.distances_km(points, rows, exact=False)) if self.weighted else voters

@@ -5,11 +5,13 @@ import re
 import zipfile
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+lazy import shapely
 
 from geolabel import earth
 from geolabel.io.tables import is_vector, read_vector
@@ -31,10 +33,8 @@ class Area:
     name: str
 
     @classmethod
-    def of(cls, source: Source, options: ReadOptions) -> "Area":
+    def of(cls, source: Source, options: ReadOptions) -> Area:
         """Polygons as they are, or else the box that `source` states or that its points span."""
-        import shapely
-
         if area := polygons(source, options):
             return area
         if is_box(source):
@@ -47,30 +47,22 @@ class Area:
     @cached_property
     def parts(self) -> np.ndarray:
         """The single polygons."""
-        import shapely
-
         parts = shapely.get_parts(shapely.get_parts(self.shape))  # a collection may hold multipolygons
         return parts[shapely.area(parts) > 0]
 
     @cached_property
     def _rings(self) -> np.ndarray:
-        import shapely
-
         rings = shapely.get_exterior_ring(self.parts)
         return shapely.segmentize(rings, shapely.length(rings).sum() / _OUTLINE_POINTS)
 
     def outline(self) -> tuple[np.ndarray, np.ndarray]:
         """Longitudes and latitudes, close together, along the outer edges."""
-        import shapely
-
         x, y = shapely.get_coordinates(self._rings).T
         return earth.lon_lat(x, y, self.crs)
 
     @cached_property
     def bounds(self) -> Bounds:
         """The smallest box of degrees that holds the area."""
-        import shapely
-
         lon, lat = self.outline()
         on_earth = ~np.isnan(lat)
         if not on_earth.any():
@@ -88,8 +80,6 @@ class Area:
 
     def contains(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """A mask of the points inside, or on the edge."""
-        import shapely
-
         x, y = earth.reproject(lon, lat, earth.WGS84, self.crs)
         west, south, east, north = self.shape.bounds
         if earth.parse_crs(self.crs).is_geographic:
@@ -102,8 +92,6 @@ class Area:
 
     def scatter(self, tries: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Random longitudes and latitudes inside, even by ground area: those that are left of `tries`."""
-        import shapely
-
         boxes = shapely.bounds(self.parts)
         sizes = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
         part = rng.choice(len(boxes), tries, p=sizes / sizes.sum())
@@ -124,7 +112,7 @@ def is_box(source: Source) -> bool:
     """Whether `source` is numbers, or text of numbers, and not a file."""
     if isinstance(source, str | os.PathLike):
         return bool(re.fullmatch(r"[-+\d.,\s]+,[-+\d.,\s]*|[-+\d.]+( +[-+\d.]+)+", os.fspath(source)))
-    return isinstance(source, list | tuple | np.ndarray) and all(np.isscalar(x) and np.isreal(x) for x in source)
+    return isinstance(source, list | tuple | np.ndarray) and all(isinstance(x, Real) for x in source)
 
 
 def corners(box: Any, name: str) -> Bounds:

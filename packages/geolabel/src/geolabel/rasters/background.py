@@ -1,9 +1,10 @@
 """Random sites that stand for the environment on offer."""
 
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
+lazy import shapely
 
 from geolabel import earth
 from geolabel.rasters.areas import Area
@@ -14,10 +15,8 @@ from geolabel.support.files import check_output
 from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.support.parallel import imap
 from geolabel.surveys import Surveys, deliver, provenance
-
-if TYPE_CHECKING:
-    from geolabel.rasters.cells import Grid
-    from geolabel.rasters.stack import Stack
+lazy from geolabel.rasters.cells import Grid
+lazy from geolabel.rasters.stack import Stack, has_data
 
 _MOST_TRIES = 1 << 20
 _CELLS_PER_TRY = 50  # trying one random place costs about as much as scanning this many cells
@@ -51,8 +50,6 @@ def background(
     require_range("seed", seed, 0)
     rng = np.random.default_rng(seed)
     if are_rasters(area_or_rasters):
-        from geolabel.rasters.stack import Stack
-
         stack = Stack.open(area_or_rasters, crs=options.get("crs"))
         check_output(output, stack, area)
         region = None if area is None else Area.of(area, options)
@@ -74,10 +71,8 @@ def background(
     return deliver([table], provenance("background", parameters), [f"{n:,} background sites {where}"], output)
 
 
-def _where_data(stack: "Stack", area: Area | None, n: int, rng: np.random.Generator) -> np.ndarray:
+def _where_data(stack: Stack, area: Area | None, n: int, rng: np.random.Generator) -> np.ndarray:
     """Try random places, unless so few of them have data that scanning every cell is quicker."""
-    import shapely
-
     grid = stack.finest if area is None else stack.finest.cut(area)
     rows, columns = grid.shape
     if area is None:
@@ -87,13 +82,11 @@ def _where_data(stack: "Stack", area: Area | None, n: int, rng: np.random.Genera
     return _by_scan(stack, grid, n, rng) if found is None else found
 
 
-def _usable(stack: "Stack", lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    from geolabel.rasters.stack import has_data
-
+def _usable(stack: Stack, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     return has_data(stack.at(lon, lat))
 
 
-def _by_trial(area: Area, stack: "Stack | None", n: int, rng: np.random.Generator, most_tries: int) -> Any:
+def _by_trial(area: Area, stack: Stack | None, n: int, rng: np.random.Generator, most_tries: int) -> Any:
     """Longitudes and latitudes, of shape (2, n), or None as soon as they would take over `most_tries`."""
     parts, found, tried = [], 0, 0
     tries = min(max(2 * n, 20_000), _MOST_TRIES)
@@ -108,9 +101,8 @@ def _by_trial(area: Area, stack: "Stack | None", n: int, rng: np.random.Generato
     return np.hstack(parts)[:, :n]
 
 
-def _by_scan(stack: "Stack", grid: "Grid", n: int, rng: np.random.Generator) -> np.ndarray:
+def _by_scan(stack: Stack, grid: Grid, n: int, rng: np.random.Generator) -> np.ndarray:
     """Longitudes and latitudes, of shape (2, n), from one pass over the grid."""
-    from geolabel.rasters.stack import has_data
 
     def usable_cells(window: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         usable = has_data(stack.read(grid, window))

@@ -3,19 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 from affine import Affine
+from pyproj import CRS
 from rasterio.windows import Window
 
 from geolabel import earth
+from geolabel.rasters.areas import Area
 from geolabel.support.errors import InputError, require_range
-
-if TYPE_CHECKING:
-    from pyproj import CRS
-
-    from geolabel.rasters.areas import Area
 
 TILE = 256
 MAX_SITE_CELLS = 200_000_000
@@ -37,13 +33,13 @@ class Grid:
     ((2, 2), [[8.0, 9.0, 8.0, 9.0], [48.0, 48.0, 47.0, 47.0]])
     """
 
-    crs: "CRS"
+    crs: CRS
     transform: Affine
     shape: tuple[int, int]
-    area: "Area | None" = None
+    area: Area | None = None
 
     @classmethod
-    def of_sites(cls, lon: np.ndarray, lat: np.ndarray) -> "Grid":
+    def of_sites(cls, lon: np.ndarray, lat: np.ndarray) -> Grid:
         """The grid of degrees whose centres these sites are, as `geolabel.grid` makes them."""
         lon, lat = np.unique(np.asarray(lon, float)), np.unique(np.asarray(lat, float))
         eastward = southward = None
@@ -150,7 +146,7 @@ class Grid:
                 return t.e * y + t.f, t.a * x + t.c
             return t.d * x + t.e * y + t.f, t.a * x + t.b * y + t.c
 
-    def cut(self, area: "Area") -> "Grid":
+    def cut(self, area: Area) -> Grid:
         """The rows and columns that meet `area`."""
         grid = self
         if self.wraps:  # start at the area's west, so that the seam does not split it
@@ -182,7 +178,7 @@ class Grid:
         row, column = np.hstack([np.reshape(lattice, (2, -1)) for lattice in lattices])
         return row, column
 
-    def recut(self, cell_km: float) -> "Grid":
+    def recut(self, cell_km: float) -> Grid:
         """The same extent in cells of another size. In degrees, they are square at the middle latitude."""
         require_range("cell_km", cell_km, 0.001)
         rows, columns = self.shape

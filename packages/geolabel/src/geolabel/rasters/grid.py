@@ -15,6 +15,7 @@ from geolabel.support.files import check_output
 from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.support.parallel import imap
 from geolabel.surveys import Surveys, deliver, provenance
+lazy from geolabel.rasters.stack import Stack, has_data
 
 MAX_CELLS = 50_000_000
 
@@ -82,8 +83,6 @@ def _check_size(cells: int) -> None:
 def _cells_with_data(
     rasters: Any, bbox: Any, cell_km: float | None, output: FilePath | None, options: ReadOptions
 ) -> Surveys:
-    from geolabel.rasters.stack import Stack, has_data
-
     stack = Stack.open(rasters, crs=options.get("crs"))
     check_output(output, stack)
     box = None if bbox is None else areas.corners(bbox, "bbox")

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from geolabel.support.errors import InputError, listing, name_of
+lazy from geolabel.rasters.raster import rasters_in
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a dataclass would resolve a lazy import
     from geolabel.rasters.raster import Raster
 
 SUFFIXES = ".tif .tiff .gtiff .vrt .asc .grd .nc .nc4 .img .bil .bsq .bip .envi .flt .rst .sdat .jp2 .hgt .grib .grib2"
@@ -30,7 +31,7 @@ class Layer:
         label: Its band's description, which other files' bands may share.
     """
 
-    raster: "Raster"
+    raster: Raster
     band: int
     name: str
     column: str
@@ -136,8 +137,6 @@ def _pick(layers: list[Layer], band: str) -> Layer:
 
 def _layers_of(path: Path, name: str | None, crs: object) -> list[Layer]:
     """A file's layers. A `name` stands in for its stem, and is then part of every layer's name."""
-    from geolabel.rasters.raster import rasters_in
-
     stem, layers = name or path.stem, []
     for raster in rasters_in(path, crs):
         count = len(raster.descriptions)

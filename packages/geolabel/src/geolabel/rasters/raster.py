@@ -22,7 +22,7 @@ Ranges = tuple[tuple[int, int], tuple[int, int]]
 _UNDECLARED_GAPS = (-9999, -32768)
 _HUGE = 1e38  # float32's limits stand for gaps, in whatever rounding
 _UNREADABLE = (OSError, rasterio.errors.RasterioError)
-_kept_open: WeakKeyDictionary["Raster", tuple[Any, threading.Lock]] = WeakKeyDictionary()
+_kept_open: WeakKeyDictionary[Raster, tuple[Any, threading.Lock]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)

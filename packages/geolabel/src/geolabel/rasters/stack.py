@@ -41,7 +41,7 @@ class Stack:
         self._options = options or {}
 
     @classmethod
-    def open(cls, rasters: Any, *, crs: str | None = None) -> "Stack":
+    def open(cls, rasters: Any, *, crs: str | None = None) -> Stack:
         """Find the layers, without reading their pixels.
 
         Args:
@@ -88,7 +88,7 @@ class Stack:
         """The layer for each of `names` that has one. Case is ignored, and `sample`'s column names count."""
         return {name: layer.name for name in names if (layer := self._find(name))}
 
-    def select(self, names: Sequence[str]) -> "Stack":
+    def select(self, names: Sequence[str]) -> Stack:
         """The layers that `names` mean, in that order and under those names."""
         found = {name: layer for name in names if (layer := self._find(name))}
         if missing := [name for name in names if name not in found]:
@@ -104,7 +104,7 @@ class Stack:
         ]
         return Stack(renamed, self._options)
 
-    def replace(self, other: "Stack", *, ignore: Collection[str] = ()) -> "Stack":
+    def replace(self, other: Stack, *, ignore: Collection[str] = ()) -> Stack:
         """The same names, with the layers of `other` in place of those that they match.
 
         A layer of `other` that replaces nothing is an error, unless it matches one of `ignore`.
@@ -138,7 +138,7 @@ class Stack:
             yield raster, bands, slice(start, start + len(bands))
             start += len(bands)
 
-    def _gathered(self) -> tuple["Stack", np.ndarray | slice]:
+    def _gathered(self) -> tuple[Stack, np.ndarray | slice]:
         """The layers with each raster's together, and the columns that put them back in order."""
         rasters = {raster: index for index, raster in enumerate(dict.fromkeys(one.raster for one in self.layers))}
         order = np.argsort([rasters[layer.raster] for layer in self.layers], kind="stable")

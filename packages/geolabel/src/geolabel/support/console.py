@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated, Any, get_type_hints
+lazy from importlib.metadata import version
 
 import typer
 
@@ -70,8 +71,6 @@ class CommandLine:
 
     def _version(self, asked: bool) -> None:
         if asked:
-            from importlib.metadata import version
-
             print(self.name, version(self.name))
             raise typer.Exit
 

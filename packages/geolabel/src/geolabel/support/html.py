@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
+lazy from matplotlib import rc_context
+lazy from matplotlib.figure import Figure
+
 from geolabel.support.files import whole
 from geolabel.support.options import FilePath
 
@@ -23,8 +26,6 @@ img{width:31.5rem;max-width:100%;vertical-align:top;margin-bottom:.6rem}pre{whit
 
 def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 4.0) -> Any:
     """Axes in the pages' style. The title is shown as written."""
-    from matplotlib.figure import Figure  # slow to import, and some pages have no chart
-
     axes = Figure(figsize=(5.4, height), layout="compressed").subplots()
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
@@ -35,8 +36,6 @@ def chart(title: str = "", xlabel: str = "", ylabel: str = "", height: float = 4
 
 def legend(axes: Any, columns: int = 2) -> None:
     """A legend below the chart, whose labels are shown as written."""
-    from matplotlib import rc_context
-
     with rc_context({"text.parse_math": False}):
         axes.figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 

@@ -3,6 +3,8 @@
 import zipfile
 from pathlib import Path
 
+lazy import psutil
+
 from geolabel.support.errors import InputError
 
 MAX_BYTES = 200 << 30
@@ -13,11 +15,8 @@ BYTES_PER_ROW = 250  # the peak while aggregating, measured
 
 def check_memory(needed: float, advice: str) -> None:
     """Refuse early work that needs more bytes than the machine has."""
-    if needed > 1 << 30:
-        import psutil
-
-        if needed > (memory := psutil.virtual_memory().total):
-            raise InputError(f"this needs about {needed / 2**30:,.0f} GB of memory, of {memory / 2**30:.0f}: {advice}")
+    if needed > 1 << 30 and needed > (memory := psutil.virtual_memory().total):
+        raise InputError(f"this needs about {needed / 2**30:,.0f} GB of memory, of {memory / 2**30:.0f}: {advice}")
 
 
 def check_rows(rows: float) -> None:

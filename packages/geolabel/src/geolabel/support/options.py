@@ -1,12 +1,12 @@
 """The options that every function shares for reading its inputs. Light enough for `--help`."""
 
 from os import PathLike
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypedDict
 
-FilePath: TypeAlias = str | PathLike[str]
-Source: TypeAlias = Any
+type FilePath = str | PathLike[str]
+type Source = Any
 """A path, a `Surveys`, a Polars or pandas frame, a GeoDataFrame, or a list of these."""
-Strategy: TypeAlias = Literal["loose", "balanced", "strict"]
+Strategy = Literal["loose", "balanced", "strict"]
 
 
 class ReadOptions(TypedDict, total=False):

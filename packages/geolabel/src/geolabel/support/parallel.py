@@ -9,12 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from geolabel.support.errors import require_range
 
-A = TypeVar("A")
-B = TypeVar("B")
 log = logging.getLogger(__name__)
 _limit: int | None = None
 _worker = threading.local()
@@ -59,7 +57,7 @@ def report_progress(task: str, done: int, total: int) -> None:
     log.debug("%s: %d of %d", task, done, total, extra={"progress": (task, done, total)})
 
 
-def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, task: str | None) -> Iterator[B]:
+def imap[A, B](function: Callable[[A], B], items: Sequence[A], threads: int | None, task: str | None) -> Iterator[B]:
     """Like `map`, on threads. At most one result per thread waits for the consumer. A `task` shows progress."""
     workers = min(thread_count(threads), len(items))
     results = _ahead(function, items, workers) if workers > 1 else map(function, items)
@@ -69,7 +67,7 @@ def imap(function: Callable[[A], B], items: Sequence[A], threads: int | None, ta
             report_progress(task, done, len(items))
 
 
-def _ahead(function: Callable[[A], B], items: Sequence[A], workers: int) -> Iterator[B]:
+def _ahead[A, B](function: Callable[[A], B], items: Sequence[A], workers: int) -> Iterator[B]:
     abandoned = threading.Event()
     with ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned)) as pool:
         try:

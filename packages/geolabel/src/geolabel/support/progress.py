@@ -6,6 +6,9 @@ from datetime import timedelta
 from time import monotonic
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
 _QUIET_S, _QUIET_IN_FILES_S = 1.0, 5.0  # quick commands show no progress, and never load rich
 _SOONEST_S, _LATEST_S = 10.0, 600.0  # between plain lines, which thin out as a task goes on
 
@@ -50,9 +53,6 @@ class Printer(logging.Handler):
 
 
 def _start_bars(*, drawn: bool) -> Any:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
     bars = Progress(
         TextColumn("{task.description}", markup=False),  # a file's name may hold brackets
         BarColumn(),

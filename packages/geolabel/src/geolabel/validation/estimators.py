@@ -93,7 +93,7 @@ class VoteClassifier(ClassifierMixin, BaseEstimator):
             values = validate_data(self, X, reset=reset, dtype=float, ensure_min_features=2 if reset else 1)[:, :2]
         return points_of(_in_degrees(values))
 
-    def fit(self, X: Any, y: Any) -> "VoteClassifier":
+    def fit(self, X: Any, y: Any) -> VoteClassifier:
         """Remember the surveys. Predictions take the form of `y`.
 
         `y` is a dense or sparse 0/1 matrix, or 0 and 1 for one species. It may also be a class for each survey:

@@ -6,6 +6,7 @@ from typing import Unpack
 
 import numpy as np
 import polars as pl
+lazy from scipy.spatial import KDTree
 
 from geolabel import earth
 from geolabel.earth import block_of, points_of
@@ -19,6 +20,8 @@ from geolabel.support.options import FilePath, ReadOptions, Source
 from geolabel.support.parallel import imap, thread_count
 from geolabel.surveys import Surveys, deliver, provenance
 from geolabel.validation.matching import Dealt, Distances
+lazy from geolabel.rasters.background import background
+lazy from geolabel.rasters.stack import Stack
 
 _MOST_FOLDS = 100
 
@@ -96,9 +99,6 @@ def folds(
 def _sites(like: Source, reader: Reader, output: FilePath | None) -> Surveys:
     if not are_rasters(like):
         return reader.read(like, "sites")
-    from geolabel.rasters.background import background
-    from geolabel.rasters.stack import Stack
-
     stack = Stack.open(like, crs=reader.options.get("crs"))
     check_output(output, stack)
     return background(stack, n=5000)
@@ -177,8 +177,6 @@ def _near_an_edge(table: pl.DataFrame, block_km: float, buffer_km: float) -> np.
 
 
 def _buffers(table: pl.DataFrame, folds: int, buffer_km: float, threads: int | None) -> np.ndarray:
-    from scipy.spatial import KDTree
-
     places = table.unique(maintain_order=True)  # a stack would make one huge leaf
     points, fold = points_of(places), places["fold"].to_numpy()
     buffered = np.zeros((len(points), folds), bool)

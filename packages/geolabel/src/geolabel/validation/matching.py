@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from geolabel import earth
 from geolabel.support.errors import InputError
@@ -74,7 +75,7 @@ class Distances:
 def _balanced(fold: np.ndarray, buffered: np.ndarray) -> bool:
     """Whether each fold has a quarter of an even share, and none has over half the surveys (of two folds, 75%)."""
     shares, even = np.bincount(fold) / len(fold), 1 / buffered.shape[1]
-    return shares.min() >= even / 4 and shares.max() <= max(0.5, 1.5 * even)
+    return bool(shares.min() >= even / 4 and shares.max() <= max(0.5, 1.5 * even))
 
 
 def wasserstein(a: np.ndarray, b: np.ndarray) -> float:
@@ -85,7 +86,5 @@ def wasserstein(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _nearest_km(surveys: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    from scipy.spatial import KDTree
-
     _, nearest = KDTree(surveys, leafsize=64, balanced_tree=False).query(sites)
     return earth.distance_km(sites, surveys[nearest])

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from scipy import sparse
 
 from geolabel.support.errors import InputError
 from geolabel.support.parallel import imap, slices
@@ -31,8 +32,6 @@ def species_scores(probabilities: Any, present: Any, *, threads: int | None = No
     >>> scores.select("presences", "auc", "tss", "threshold").rows()
     [(2, 0.75, 0.5, 0.35)]
     """
-    from scipy import sparse
-
     probabilities = np.asarray(probabilities)
     present = sparse.csc_array(present) if sparse.issparse(present) else np.asarray(present)
     if probabilities.ndim != 2 or probabilities.shape != present.shape:

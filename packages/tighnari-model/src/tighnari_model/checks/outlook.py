@@ -2,19 +2,16 @@
 
 import logging
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 from geolabel.support.errors import InputError, listing
+lazy from geolabel import Stack
 
 from tighnari_model import geography
 from tighnari_model.checks.values import Pairs, check_classes, check_present, find_changes
 from tighnari_model.data.features import Features
 from tighnari_model.model_folder import ModelFolder, Outlook
-
-if TYPE_CHECKING:
-    from geolabel import Stack
 
 log = logging.getLogger(__name__)
 _LEAST_PAIRS, _CLOSEST_SHARE = 40, 0.1
@@ -25,7 +22,7 @@ def check_values(
     reference: tuple[pl.DataFrame, np.ndarray] | None,
     places: pl.DataFrame,
     features: Features,
-    rasters: "Stack | None",
+    rasters: Stack | None,
     trust: Collection[str],
 ) -> dict[str, float]:
     """Refuse predictors that cannot be the model's, and return those that show another time, with their shifts.
@@ -44,7 +41,7 @@ def check_values(
 
 
 def _pairs(
-    surveys: pl.DataFrame, then: np.ndarray, places: pl.DataFrame, features: Features, rasters: "Stack | None"
+    surveys: pl.DataFrame, then: np.ndarray, places: pl.DataFrame, features: Features, rasters: Stack | None
 ) -> dict[str, Pairs]:
     """Rasters are read at the surveys themselves. Other columns are compared at the sites nearest to them."""
     closest = geography.closest_pairs(places, surveys)

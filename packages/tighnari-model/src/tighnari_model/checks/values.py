@@ -67,7 +67,7 @@ class Pairs:
     now: np.ndarray
     step: np.ndarray
 
-    def known(self) -> "Pairs | None":
+    def known(self) -> Pairs | None:
         """The pairs that have both values, if they speak of the same places.
 
         They must coincide, or else lie in every direction, since a gradient changes values along any one.

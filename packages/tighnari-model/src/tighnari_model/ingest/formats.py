@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import imagecodecs
+lazy import rasterio
+lazy import torch
+lazy from PIL import Image
 
 _TIFFS = (".tif", ".tiff")
 _JPEG_START = b"\xff\xd8\xff"
@@ -39,8 +43,6 @@ def _read_picture(path: str) -> np.ndarray:
     if path.lower().endswith(_TIFFS):
         values = _read_tiff(path)
     else:
-        from PIL import Image
-
         with Image.open(path) as picture:
             values = np.asarray(picture.convert("RGB") if picture.mode == "P" else picture)
     if values.ndim == 2:
@@ -52,8 +54,6 @@ def _read_picture(path: str) -> np.ndarray:
 
 def _read_tiff(path: str) -> np.ndarray:
     """imagecodecs is several times faster than rasterio, but turns whatever is JPEG-compressed into RGBA."""
-    import imagecodecs
-
     content = Path(path).read_bytes()
     values = imagecodecs.tiff_decode(content, index=None)  # tifffile saves bands as pages
     if values.dtype == np.uint8 and values.shape[-1] == 4 and _JPEG_START in content:
@@ -64,8 +64,6 @@ def _read_tiff(path: str) -> np.ndarray:
 
 @contextmanager
 def _open_raster(path: str) -> Iterator[Any]:
-    import rasterio
-
     with warnings.catch_warnings(action="ignore"), rasterio.open(path) as raster:  # it may not be georeferenced
         yield raster
 
@@ -100,8 +98,6 @@ def _read_cube(path: str) -> np.ndarray:
     if description in _layouts:
         shape, dtype, offset, strides = _layouts[description]
         return np.ndarray(shape, dtype, storage, offset, strides).astype(np.float32, copy=False)
-    import torch
-
     content.seek(0)
     tensor = torch.load(content, map_location="cpu", weights_only=True)
     if not isinstance(tensor, torch.Tensor) or tensor.ndim != 3:

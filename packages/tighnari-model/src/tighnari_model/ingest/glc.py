@@ -72,7 +72,7 @@ class Download:
     files: dict[tuple[str, str], FileList] = field(default_factory=lambda: defaultdict(FileList))
 
     @classmethod
-    def find(cls, folder: Path) -> "Download":
+    def find(cls, folder: Path) -> Download:
         download = cls(metadata_files(folder))
         for entry in walk(folder):
             name, inner_path = entry.name.lower(), entry.path[len(str(folder)) :]

@@ -112,7 +112,7 @@ def _sound_state(source: Pending, folder: Path) -> State | None:
     """What an earlier run left, if it can be built on."""
     try:
         state = State(**json.loads((folder / "state.json").read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return None
     if not state.digest:
         return state if (folder / "values.npy").exists() else None

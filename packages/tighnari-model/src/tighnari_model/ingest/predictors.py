@@ -17,7 +17,7 @@ from tighnari_model.ingest.agreement import check_agreement, check_categorical
 from tighnari_model.ingest.arguments import as_list
 from tighnari_model.ingest.pending import Pending, feature_tables
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a dataclass would resolve a lazy import
     from geolabel import Stack
 
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Predictors:
     packed: Store
     tables: list[Source]
-    rasters: "Stack | None"
+    rasters: Stack | None
     class_layers: list[str]
 
     @classmethod
@@ -37,7 +37,7 @@ class Predictors:
         categorical: Any,
         options: ReadOptions,
         needed: Collection[str] = (),
-    ) -> "Predictors":
+    ) -> Predictors:
         """Read the tables, and open the rest. `categorical` names the class codes among tables and rasters."""
         stack = None
         if rasters is not None and (isinstance(rasters, Mapping) or as_list(rasters)):
@@ -80,7 +80,7 @@ class Predictors:
         if self.rasters and (twins := list(self.rasters.matching(columns))):
             raise InputError(f"both a table and the rasters give {listing(twins)}: leave one of them out")
 
-    def for_model(self, schema: Schema, set_name: str) -> "Predictors":
+    def for_model(self, schema: Schema, set_name: str) -> Predictors:
         """Only the layers that a model takes, under its names for them. A column that nothing gives is refused."""
         sources = self.store.serving(set_name)
         if not sources and not self.rasters:

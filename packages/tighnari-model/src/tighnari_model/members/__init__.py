@@ -10,6 +10,7 @@ from tighnari_model.members.networks import Networks
 from tighnari_model.members.smooth import Smooth
 from tighnari_model.members.votes import Vote
 from tighnari_model.model_folder import ModelFolder
+lazy from tighnari_model.members.trees import Trees
 
 
 def members_of(folder: ModelFolder, hardware: Hardware, species: np.ndarray | None = None) -> dict[str, Member]:
@@ -18,8 +19,6 @@ def members_of(folder: ModelFolder, hardware: Hardware, species: np.ndarray | No
     given = folder, hardware, np.arange(len(folder.vocabulary)) if species is None else species
     members: list[Member] = [Networks(*given, expert) for expert in plan.experts]
     if plan.takes_any_member and decoding.trees and schema.has_table:
-        from tighnari_model.members.trees import Trees  # which imports Numba
-
         members.append(Trees(*given))
     if plan.takes_any_member and decoding.smooth and schema.columns:
         members.append(Smooth(*given))

@@ -26,7 +26,7 @@ class Sites:
     pa: SurveyIndex | None
     folder: ModelFolder
 
-    def unplaced(self) -> "Sites":
+    def unplaced(self) -> Sites:
         """The same environments, with nothing to tell where they are."""
         return replace(self, features=self.features.without_position(), pa=None)
 

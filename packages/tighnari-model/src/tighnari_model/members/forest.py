@@ -67,7 +67,7 @@ class Forest:
     species: np.ndarray
 
     @classmethod
-    def grow(cls, x: np.ndarray, y: sparse.csr_array, trees: int, seed: int) -> "Forest":
+    def grow(cls, x: np.ndarray, y: sparse.csr_array, trees: int, seed: int) -> Forest:
         columns, offsets, species = np.ascontiguousarray(x.T), y.indptr.astype(np.int64), y.indices.astype(np.int32)
         seeds = np.random.default_rng(seed).integers(2**32, size=trees).tolist()
         grow = partial(grow_tree, columns, offsets, species, y.shape[1], max(len(columns) // 3, 1))
@@ -86,7 +86,7 @@ class Forest:
             species=species,
         )
 
-    def for_species(self, species: np.ndarray, vocabulary: int) -> "Forest":
+    def for_species(self, species: np.ndarray, vocabulary: int) -> Forest:
         """The same trees, with only some species, numbered in turn."""
         ones = np.ones(len(self.species), np.float32)
         labels = sparse.csr_array((ones, self.species, self.offsets), (len(self.offsets) - 1, vocabulary))[:, species]

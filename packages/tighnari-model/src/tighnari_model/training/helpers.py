@@ -15,16 +15,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import QueueHandler
 from queue import Empty, Queue
 from time import monotonic
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from tighnari_model.process import own_the_process
 
-A = TypeVar("A")
 _PROGRESS_SECONDS = 0.25
 _parent: "_Parent | None" = None
 
 
-def share_out(work: Callable[[A], None], items: Sequence[A], helpers: int) -> None:
+def share_out[A](work: Callable[[A], None], items: Sequence[A], helpers: int) -> None:
     """Do `work` on each item, here and in so many `helpers`, which take items as soon as they have started.
 
     An item that fails in a helper is done again here, so its error is raised here, and a lost helper loses nothing.
@@ -67,7 +66,7 @@ def in_parent(function: Callable[..., None], *arguments: Any) -> None:
         _parent.tell((function, arguments))
 
 
-def _drain(queue: Queue[A]) -> Iterator[A]:
+def _drain[A](queue: Queue[A]) -> Iterator[A]:
     with suppress(Empty):
         while True:
             yield queue.get_nowait()
